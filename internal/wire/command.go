@@ -1,0 +1,55 @@
+package wire
+
+import (
+	"fmt"
+	"runtime"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/mongoroute/mongoroute/internal/version"
+)
+
+// Handshake returns the first command of a connection. It says isMaster, which
+// every server knows, and offers to go on with hello.
+func Handshake(appName string, extra ...bsoncore.Element) bsoncore.Document {
+	client := bsoncore.NewDocumentBuilder()
+	if appName != "" {
+		client.StartDocument("application").AppendString("name", appName).FinishDocument()
+	}
+	client.StartDocument("driver").AppendString("name", "mongoroute").AppendString("version", version.String()).FinishDocument()
+	client.StartDocument("os").AppendString("type", runtime.GOOS).AppendString("architecture", runtime.GOARCH).FinishDocument()
+
+	start, doc := bsoncore.AppendDocumentStart(nil)
+	doc = bsoncore.AppendInt32Element(doc, "isMaster", 1)
+	doc = bsoncore.AppendBooleanElement(doc, "helloOk", true)
+	doc = bsoncore.AppendDocumentElement(doc, "client", client.Build())
+	for _, e := range extra {
+		doc = append(doc, e...)
+	}
+	doc = bsoncore.AppendStringElement(doc, "$db", "admin")
+	doc, _ = bsoncore.AppendDocumentEnd(doc, start)
+	return doc
+}
+
+// CommandError is a reply whose ok field is not 1.
+type CommandError struct {
+	Code    int32
+	Message string
+	Reply   bsoncore.Document
+}
+
+func (e *CommandError) Error() string { return fmt.Sprintf("%s (code %d)", e.Message, e.Code) }
+
+// Check returns a *CommandError unless reply reports success.
+func Check(reply bsoncore.Document) error {
+	ok := reply.Lookup("ok")
+	if n, _ := ok.AsInt64OK(); n == 1 {
+		return nil
+	}
+	if b, _ := ok.BooleanOK(); b {
+		return nil
+	}
+	code, _ := reply.Lookup("code").AsInt32OK()
+	message, _ := reply.Lookup("errmsg").StringValueOK()
+	return &CommandError{Code: code, Message: message, Reply: reply}
+}
