@@ -1,0 +1,8 @@
+package mongotest
+
+import "syscall"
+
+// childAttributes has a child die with its parent, and keeps Ctrl-C for the parent to handle.
+func childAttributes() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+}

@@ -1,0 +1,113 @@
+package mongotest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// ProxyOptions say how to run mongoroute. Set Upstream or Config.
+type ProxyOptions struct {
+	// Upstream is passed as --upstream, with a --listen.
+	Upstream string
+	// Config is a config file's text, in which $LISTEN stands for the proxy's address.
+	Config string
+	// Args are added to the command line, and Env ("KEY=value") to the environment.
+	Args, Env []string
+	// Binary is run in place of the one that BuildProxy makes.
+	Binary string
+}
+
+// Proxy is a running mongoroute.
+type Proxy struct {
+	*process
+	Address string
+}
+
+// StartProxy returns once mongoroute accepts connections.
+func StartProxy(ctx context.Context, options ProxyOptions) (_ *Proxy, err error) {
+	if options.Binary == "" {
+		if options.Binary, err = BuildProxy(); err != nil {
+			return nil, err
+		}
+	}
+	process, err := newProcess(options.Binary)
+	if err != nil {
+		return nil, err
+	}
+	p := &Proxy{process: process, Address: process.port.Address}
+	p.ready = p.accepts
+	// The race detector would otherwise sleep for a second at exit.
+	p.env = append([]string{"GORACE=atexit_sleep_ms=0"}, options.Env...)
+	p.args = append([]string{"--upstream", options.Upstream, "--listen", p.Address}, options.Args...)
+	if options.Config != "" {
+		p.args = append([]string{"--config", p.configPath()}, options.Args...)
+		err = p.WriteConfig(options.Config)
+	}
+	if err == nil {
+		err = p.Start(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.release())
+	}
+	return p, nil
+}
+
+func (p *Proxy) accepts(ctx context.Context) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", p.Address)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+// WriteConfig replaces the config file, as ProxyOptions.Config describes it.
+func (p *Proxy) WriteConfig(text string) error {
+	return os.WriteFile(p.configPath(), []byte(strings.ReplaceAll(text, "$LISTEN", p.Address)), 0o600)
+}
+
+func (p *Proxy) configPath() string { return filepath.Join(p.dir.path, "config.yaml") }
+
+// URI is all that a client needs.
+func (p *Proxy) URI() string { return "mongodb://" + p.Address }
+
+var crash = regexp.MustCompile(`WARNING: DATA RACE|\bpanic\b|fatal error: `)
+
+// Close stops the proxy. It reports an unclean exit, and a data race or panic in
+// the log, even a recovered one. After Kill, Start the proxy again before Close.
+func (p *Proxy) Close() error {
+	err := p.Stop()
+	log := p.Log()
+	if at := crash.FindStringIndex(log); at != nil {
+		err = fmt.Errorf("%v crashed:\n%.8000s", p, log[strings.LastIndexByte(log[:at[0]], '\n')+1:])
+	}
+	return errors.Join(err, p.release())
+}
+
+// BuildProxy builds mongoroute once for this process, with the race detector if
+// this process has it, and returns its path.
+func BuildProxy() (string, error) { return buildOnce() }
+
+var buildOnce = sync.OnceValues(func() (string, error) {
+	name, args := "mongoroute", []string{"build", "-buildvcs=false"}
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		name, args = "mongoroute-race", append(args, "-race")
+	}
+	path, unlock, err := lockTool(name)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	build := exec.Command("go", append(args, "-o", path, "./cmd/mongoroute")...)
+	build.Dir = filepath.Dir(filepath.Dir(path))
+	return path, run(build)
+})

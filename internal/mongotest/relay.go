@@ -1,0 +1,129 @@
+package mongotest
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+)
+
+// Relay passes TCP connections on to one target, and breaks them on demand.
+type Relay struct {
+	Address string
+
+	target   string
+	port     *Port
+	listener net.Listener
+	running  sync.WaitGroup
+
+	accepted, sent atomic.Int64
+
+	mu     sync.Mutex
+	links  map[*link]struct{}
+	trap   *trap
+	closed bool
+}
+
+// link is one client's connection and the one made for it.
+type link struct {
+	client, server net.Conn
+	doomed         atomic.Pointer[trap]
+}
+
+// StartRelay listens on loopback for connections to pass on to target.
+func StartRelay(ctx context.Context, target string) (*Relay, error) {
+	port, err := ReservePort()
+	if err != nil {
+		return nil, err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", port.Address)
+	if err != nil {
+		return nil, errors.Join(err, port.Close())
+	}
+	r := &Relay{Address: port.Address, target: target, port: port, listener: listener, links: map[*link]struct{}{}}
+	r.running.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			r.accepted.Add(1)
+			r.running.Go(func() { r.serve(client) })
+		}
+	})
+	return r, nil
+}
+
+// Accepted counts the connections made to the relay so far.
+func (r *Relay) Accepted() int { return int(r.accepted.Load()) }
+
+// Sent counts the bytes that clients have sent so far.
+func (r *Relay) Sent() int { return int(r.sent.Load()) }
+
+// Open counts the connections that are open now.
+func (r *Relay) Open() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.links)
+}
+
+// Cut closes every open connection. New ones are still accepted.
+func (r *Relay) Cut() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for l := range r.links {
+		l.close()
+	}
+}
+
+// Close stops listening and closes every connection.
+func (r *Relay) Close() error {
+	r.mu.Lock()
+	r.closed = true
+	r.mu.Unlock()
+	err := r.listener.Close()
+	r.Cut()
+	r.running.Wait()
+	return errors.Join(err, r.port.Close())
+}
+
+func (r *Relay) serve(client net.Conn) {
+	server, err := net.DialTimeout("tcp", r.target, patience)
+	if err != nil {
+		_ = client.Close()
+		return
+	}
+	l := &link{client: client, server: server}
+	defer l.close()
+	if !r.track(l) {
+		return
+	}
+	defer r.forget(l)
+	r.running.Go(func() {
+		defer l.close()
+		_, _ = io.Copy(&requests{relay: r, link: l}, client)
+	})
+	_, _ = io.Copy(&replies{link: l}, server)
+}
+
+func (r *Relay) track(l *link) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.closed {
+		r.links[l] = struct{}{}
+	}
+	return !r.closed
+}
+
+func (r *Relay) forget(l *link) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.links, l)
+}
+
+func (l *link) close() {
+	_ = l.client.Close()
+	_ = l.server.Close()
+}

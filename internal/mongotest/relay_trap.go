@@ -1,0 +1,82 @@
+package mongotest
+
+import (
+	"bytes"
+	"errors"
+)
+
+// A marker is found however reads split it, because this much of a connection's past is kept.
+const longestMarker = 256
+
+var errCut = errors.New("cut on demand")
+
+type trap struct {
+	marker []byte
+	pass   int
+	sprung chan struct{}
+}
+
+// CutReply lets the next request that contains marker (of at most 256 bytes)
+// reach the server, passes on the first pass bytes of its reply, and closes that
+// connection. The channel is closed then, so the server has run the request.
+// It sees into neither TLS nor compression, and replaces a trap not yet met.
+func (r *Relay) CutReply(marker string, pass int) <-chan struct{} {
+	t := &trap{marker: []byte(marker), pass: pass, sprung: make(chan struct{})}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.trap = t
+	return t.sprung
+}
+
+// takeTrap disarms and returns the trap if its marker ends in what follows past.
+func (r *Relay) takeTrap(past, data []byte) *trap {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t := r.trap
+	if t == nil {
+		return nil
+	}
+	overlap := past[max(0, len(past)-len(t.marker)+1):]
+	if !bytes.Contains(append(bytes.Clone(overlap), data...), t.marker) {
+		return nil
+	}
+	r.trap = nil
+	return t
+}
+
+// requests writes to a link's server, and dooms the link when a marker passes.
+type requests struct {
+	relay *Relay
+	link  *link
+	past  []byte
+}
+
+func (w *requests) Write(data []byte) (int, error) {
+	if t := w.relay.takeTrap(w.past, data); t != nil {
+		w.link.doomed.Store(t)
+	}
+	w.past = append(w.past, data[max(0, len(data)-longestMarker):]...)
+	w.past = w.past[max(0, len(w.past)-longestMarker):]
+	w.relay.sent.Add(int64(len(data)))
+	return w.link.server.Write(data)
+}
+
+// replies writes to a link's client, as far as its trap allows.
+type replies struct {
+	link   *link
+	passed int
+}
+
+func (w *replies) Write(data []byte) (int, error) {
+	t := w.link.doomed.Load()
+	if t == nil {
+		return w.link.client.Write(data)
+	}
+	n, err := w.link.client.Write(data[:min(len(data), t.pass-w.passed)])
+	if w.passed += n; err == nil && w.passed < t.pass {
+		return n, nil
+	}
+	w.link.close()
+	close(t.sprung)
+	return n, errCut
+}
