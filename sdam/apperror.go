@@ -1,0 +1,142 @@
+package sdam
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/mongoroute/mongoroute/internal/bsonwalk"
+	"github.com/mongoroute/mongoroute/internal/wire"
+)
+
+// Phase is how far an application's connection had come.
+type Phase uint8
+
+// The phases, in order.
+const (
+	Connecting Phase = iota // the dial, TLS and hello
+	Authenticating
+	Established
+)
+
+// AppError is a failure on an application's connection. It has either Err or
+// Reply.
+type AppError struct {
+	Address    string
+	Generation uint64 // the pool's generation when the connection was begun
+	Phase      Phase
+	Err        error    // a network error or a timeout
+	Reply      bson.Raw // has ok: 0 or a writeConcernError; not kept after the call
+}
+
+// ReportError applies an application's error. One from an earlier pool
+// generation changes nothing.
+//
+// A "not primary" or "recovering" reply marks the server Unknown, unless its
+// topologyVersion is no news; a shutdown also clears the pool. So does a network
+// error, except a timeout once Established, or one while Connecting, which may
+// be a sign of overload and only prompts a check. A refused login changes nothing.
+func (m *Machine) ReportError(e AppError) Effects {
+	s, ok := m.monitored(e.Address)
+	switch {
+	case !ok || e.Generation < s.Pool.Generation:
+		return Effects{}
+	case e.Err == nil:
+		return m.reportReply(s, e)
+	case errors.Is(e.Err, context.Canceled), e.Phase == Established && isTimeout(e.Err):
+		return Effects{}
+	case e.Phase == Connecting && !isMisconfiguration(e.Err):
+		return Effects{Check: []string{e.Address}}
+	}
+	return m.lose(e.Address, e.Err, false)
+}
+
+func (m *Machine) reportReply(s *Server, e AppError) Effects {
+	failure := replyFailure(e.Reply)
+	switch {
+	case failure == nil:
+		return Effects{}
+	case isStateChange(failure):
+		return m.reportStateChange(s, failure, replyVersion(e.Reply))
+	case e.Phase == Connecting && !isOverloaded(e.Reply):
+		return m.lose(e.Address, failure, false)
+	}
+	return Effects{}
+}
+
+func (m *Machine) reportStateChange(s *Server, failure *wire.CommandError, version *TopologyVersion) Effects {
+	if s.TopologyVersion.after(version) {
+		return Effects{}
+	}
+	if version != nil && same(version, s.TopologyVersion) {
+		// The description stands, but the server contradicts it: ask again.
+		return Effects{Check: []string{s.Address}, urgency: endWaiting}
+	}
+	c := m.begin()
+	if isShutdown(failure) {
+		c.clearPool(s.Address, false)
+	}
+	c.apply(Server{Address: s.Address, Err: failure, TopologyVersion: version})
+	c.check(s.Address, endWaiting)
+	return c.commit()
+}
+
+// replyFailure returns a reply's own error, or else its writeConcernError.
+func replyFailure(reply []byte) *wire.CommandError {
+	if ok := bsonwalk.Lookup(reply, "ok"); ok.Present() && !ok.True() {
+		return commandError(reply)
+	}
+	if doc := bsonwalk.Lookup(reply, "writeConcernError").Document(); doc != nil {
+		return commandError(doc)
+	}
+	return nil
+}
+
+// replyVersion looks in both places where servers put a topologyVersion.
+func replyVersion(reply []byte) *TopologyVersion {
+	top := fields{reply, new(error)}
+	if version := top.topologyVersion(); version != nil {
+		return version
+	}
+	return top.child("writeConcernError").topologyVersion()
+}
+
+func isStateChange(e *wire.CommandError) bool {
+	switch e.Code {
+	case 0:
+		return strings.Contains(e.Message, "not master") || strings.Contains(e.Message, "node is recovering")
+	case 10107, 13435, 10058: // NotWritablePrimary, NotPrimaryNoSecondaryOk, LegacyNotPrimary
+		return true
+	case 11602, 13436, 189: // InterruptedDueToReplStateChange, NotPrimaryOrSecondary, PrimarySteppedDown
+		return true
+	}
+	return isShutdown(e)
+}
+
+// isShutdown knows InterruptedAtShutdown and ShutdownInProgress.
+func isShutdown(e *wire.CommandError) bool { return e.Code == 11600 || e.Code == 91 }
+
+func isOverloaded(reply []byte) bool {
+	for w := bsonwalk.Fields(bsonwalk.Lookup(reply, "errorLabels").Array()); w.Next(); {
+		if string(w.Text()) == "SystemOverloadedError" {
+			return true
+		}
+	}
+	return false
+}
+
+func isTimeout(err error) bool {
+	timeout, ok := errors.AsType[net.Error](err)
+	return ok && timeout.Timeout()
+}
+
+// isMisconfiguration knows the failures to connect that overload cannot cause.
+func isMisconfiguration(err error) bool {
+	_, name := errors.AsType[*net.DNSError](err)
+	_, certificate := errors.AsType[*tls.CertificateVerificationError](err)
+	return name || certificate
+}

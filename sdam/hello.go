@@ -1,0 +1,179 @@
+package sdam
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/mongoroute/mongoroute/internal/bsonwalk"
+	"github.com/mongoroute/mongoroute/internal/wire"
+)
+
+// ParseHello describes the server at address from its reply to hello or
+// isMaster. A reply that is damaged or reports failure gives an Unknown server
+// with Err set. The result shares no memory with reply; its RTT, MinRTT and
+// LastUpdate are the caller's to fill in.
+func ParseHello(address string, reply bson.Raw) Server {
+	if err := bsonwalk.Validate(reply); err != nil {
+		return Server{Address: address, Err: fmt.Errorf("damaged hello reply: %w", err)}
+	}
+	if !bsonwalk.Lookup(reply, "ok").True() {
+		return Server{Address: address, Err: fmt.Errorf("hello failed: %w", commandError(reply))}
+	}
+	var damage error
+	s := fields{reply, &damage}.server()
+	if damage != nil {
+		s = Server{Err: damage}
+	}
+	s.Address = address
+	return s
+}
+
+// commandError copies the code and message of a reply or a writeConcernError.
+func commandError(doc []byte) *wire.CommandError {
+	code, _ := bsonwalk.Lookup(doc, "code").Int()
+	return &wire.CommandError{Code: int32(code), Message: string(bsonwalk.Lookup(doc, "errmsg").Text())}
+}
+
+// fields reads a document's optional fields, and notes one of the wrong type.
+type fields struct {
+	doc    []byte
+	damage *error
+}
+
+func (f fields) server() Server {
+	lastWrite := f.child("lastWrite")
+	return Server{
+		Type:                  f.serverType(),
+		LastWrite:             lastWrite.date("lastWriteDate"),
+		OpTime:                bytes.Clone(bsonwalk.Lookup(lastWrite.doc, "opTime").Document()),
+		MinWireVersion:        f.int("minWireVersion"),
+		MaxWireVersion:        f.int("maxWireVersion"),
+		MaxBSONObjectSize:     f.int("maxBsonObjectSize"),
+		MaxMessageSize:        f.int("maxMessageSizeBytes"),
+		MaxWriteBatchSize:     f.int("maxWriteBatchSize"),
+		SessionTimeoutMinutes: f.number("logicalSessionTimeoutMinutes"),
+		TopologyVersion:       f.topologyVersion(),
+		Cryptd:                f.flag("iscryptd"),
+		SetName:               f.text("setName"),
+		SetVersion:            f.number("setVersion"),
+		ElectionID:            f.objectID("electionId"),
+		Me:                    normalizeAddress(f.text("me")),
+		Primary:               normalizeAddress(f.text("primary")),
+		Hosts:                 f.addresses("hosts"),
+		Passives:              f.addresses("passives"),
+		Arbiters:              f.addresses("arbiters"),
+		Tags:                  f.tags(),
+	}
+}
+
+func (f fields) serverType() ServerType {
+	writable := bsonwalk.Lookup(f.doc, "isWritablePrimary")
+	if !writable.Present() {
+		writable = bsonwalk.Lookup(f.doc, "ismaster")
+	}
+	switch {
+	case f.flag("isreplicaset"):
+		return RSGhost
+	case f.text("msg") == "isdbgrid":
+		return Mongos
+	case f.text("setName") == "":
+		return Standalone
+	case f.flag("hidden"):
+		return RSOther
+	case writable.True():
+		return RSPrimary
+	case f.flag("secondary"):
+		return RSSecondary
+	case f.flag("arbiterOnly"):
+		return RSArbiter
+	}
+	return RSOther
+}
+
+func (f fields) reject(key string) {
+	*f.damage = fmt.Errorf("damaged hello reply: the field %s has an invalid value", key)
+}
+
+// get returns the zero Value for a field that is absent, null or rejected.
+func (f fields) get(key string, types ...bsoncore.Type) bsonwalk.Value {
+	v := bsonwalk.Lookup(f.doc, key)
+	if slices.Contains(types, v.Type) {
+		return v
+	}
+	if v.Present() && v.Type != bsoncore.TypeNull {
+		f.reject(key)
+	}
+	return bsonwalk.Value{}
+}
+
+func (f fields) flag(key string) bool { return bsonwalk.Lookup(f.doc, key).True() }
+
+func (f fields) text(key string) string { return string(f.get(key, bsoncore.TypeString).Text()) }
+
+func (f fields) child(key string) fields {
+	return fields{f.get(key, bsoncore.TypeEmbeddedDocument).Data, f.damage}
+}
+
+func (f fields) number(key string) *int64 {
+	if n, ok := f.get(key, bsoncore.TypeInt32, bsoncore.TypeInt64, bsoncore.TypeDouble).Int(); ok {
+		return &n
+	}
+	return nil
+}
+
+func (f fields) int(key string) int {
+	if n := f.number(key); n != nil {
+		return int(*n)
+	}
+	return 0
+}
+
+func (f fields) objectID(key string) (id bson.ObjectID) {
+	copy(id[:], f.get(key, bsoncore.TypeObjectID).Data)
+	return id
+}
+
+func (f fields) date(key string) time.Time {
+	if v := f.get(key, bsoncore.TypeDateTime); v.Present() {
+		return v.Raw().Time()
+	}
+	return time.Time{}
+}
+
+func (f fields) topologyVersion() *TopologyVersion {
+	version := f.child("topologyVersion")
+	counter := version.number("counter")
+	if counter == nil {
+		return nil
+	}
+	return &TopologyVersion{ProcessID: version.objectID("processId"), Counter: *counter}
+}
+
+func (f fields) addresses(key string) (list []string) {
+	for w := bsonwalk.Fields(f.get(key, bsoncore.TypeArray).Data); w.Next(); {
+		if len(w.Text()) == 0 {
+			f.reject(key)
+		}
+		list = append(list, normalizeAddress(string(w.Text())))
+	}
+	slices.Sort(list)
+	return slices.Compact(list)
+}
+
+func (f fields) tags() (tags map[string]string) {
+	for w := bsonwalk.Fields(f.child("tags").doc); w.Next(); {
+		if w.Type != bsoncore.TypeString {
+			f.reject("tags")
+		}
+		if tags == nil {
+			tags = map[string]string{}
+		}
+		tags[string(w.Key)] = string(w.Text())
+	}
+	return tags
+}

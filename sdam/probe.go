@@ -1,0 +1,132 @@
+package sdam
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/mongoroute/mongoroute/internal/bsonwalk"
+	"github.com/mongoroute/mongoroute/internal/wire"
+	"github.com/mongoroute/mongoroute/opmsg"
+)
+
+// probe says hello to one server over a connection of its own, which it opens
+// when needed and closes after any failure. One goroutine uses it.
+type probe struct {
+	config  *Config
+	address string
+
+	conn       *wire.Conn
+	helloOK    bool             // the server knows hello, and not just isMaster
+	moreToCome bool             // the server will reply again unasked
+	version    *TopologyVersion // of the last reply; nil if the server cannot stream
+}
+
+// answer is the outcome of one hello.
+type answer struct {
+	server  Server
+	reply   bson.Raw      // nil after a network error
+	elapsed time.Duration // without the dial, if that succeeded
+}
+
+// ask runs one check. It may be awaited only if version is set.
+func (p *probe) ask(ctx context.Context, awaited bool) answer {
+	var wait time.Duration
+	if awaited {
+		wait = p.config.HeartbeatFrequency
+	}
+	ctx, cancel := p.config.withTimeout(ctx, wait)
+	defer cancel()
+
+	start := time.Now()
+	command, err := p.prepare(ctx, awaited)
+	var reply bsoncore.Document
+	if err == nil {
+		start = time.Now()
+		reply, err = p.exchange(ctx, command, awaited)
+	}
+	a := answer{reply: bson.Raw(reply), elapsed: time.Since(start)}
+	if err != nil {
+		a.server = Server{Address: p.address, Err: describeFailure(err, p.config.ConnectTimeout+wait)}
+	} else {
+		a.server = ParseHello(p.address, a.reply)
+	}
+	p.version = a.server.TopologyVersion
+	p.helloOK = p.helloOK || bsonwalk.Lookup(reply, "helloOk").True()
+	if a.server.Err != nil || p.moreToCome && (!awaited || p.version == nil) {
+		p.close()
+	}
+	return a
+}
+
+// prepare connects if need be, and returns the command to send.
+func (p *probe) prepare(ctx context.Context, awaited bool) (bsoncore.Document, error) {
+	if p.conn != nil {
+		return p.hello(awaited), nil
+	}
+	conn, err := p.config.Dial(ctx, p.address)
+	if err != nil {
+		return nil, err
+	}
+	p.conn = wire.NewConn(conn)
+	return wire.Handshake(p.config.AppName), nil
+}
+
+func (p *probe) hello(awaited bool) bsoncore.Document {
+	name := "isMaster"
+	if p.helloOK {
+		name = "hello"
+	}
+	b := bsoncore.NewDocumentBuilder().AppendInt32(name, 1)
+	if awaited {
+		b.StartDocument("topologyVersion").
+			AppendObjectID("processId", p.version.ProcessID).AppendInt64("counter", p.version.Counter).
+			FinishDocument()
+		b.AppendInt64("maxAwaitTimeMS", p.config.HeartbeatFrequency.Milliseconds())
+	}
+	return b.AppendString("$db", "admin").Build()
+}
+
+func (p *probe) exchange(ctx context.Context, command bsoncore.Document, awaited bool) (reply bsoncore.Document, err error) {
+	if !p.moreToCome {
+		var flags opmsg.Flags
+		if awaited {
+			flags = opmsg.ExhaustAllowed
+		}
+		if err := p.conn.Send(ctx, command, flags); err != nil {
+			return nil, err
+		}
+	}
+	reply, p.moreToCome, err = p.conn.Receive(ctx)
+	return reply, err
+}
+
+func (p *probe) close() {
+	if p.conn != nil {
+		_ = p.conn.Close() // nothing is left to flush
+	}
+	*p = probe{config: p.config, address: p.address}
+}
+
+// describeFailure words a network error so that it stands alone, and so that
+// the same fault reads the same on each new connection and makes no new event.
+func describeFailure(err error, limit time.Duration) error {
+	if op, ok := err.(*net.OpError); ok { //nolint:errorlint // Only the outermost error can be reworded.
+		bare := *op
+		bare.Source = nil
+		return &bare
+	}
+	switch {
+	case errors.Is(err, io.EOF):
+		return fmt.Errorf("the server closed the connection: %w", err)
+	case errors.Is(err, context.DeadlineExceeded) && limit > 0:
+		return fmt.Errorf("no reply to hello in time (the limit is %v): %w", limit, err)
+	}
+	return err
+}
