@@ -1,0 +1,89 @@
+// Package config owns the configuration: its keys, their defaults and rules,
+// and reading them from a file or from flags. A loaded Config is never changed
+// once it is shared, so any goroutine may read it.
+//
+// The structs below drive decoding. A field is a key if it has a key tag:
+//
+//	key:"name"       the key's name; add ",required" if it has no default
+//	default:"10"     the value when the key is absent, written as in a file
+//	min:"1" max:"9"  bounds for an int, a time.Duration or a Size
+//	enum:"a|b"       the values that a string may have
+//	as:"path"        a string that is relative to the file's folder
+//	as:"uri"         a string whose references are expanded and escaped
+//
+// A field is a bool, int, string, time.Duration, Size, Secret, struct, list, or
+// pointer to any of them, which stays nil while its key is absent. Further rules
+// go in a struct's validate method (rules.go). Every key also needs a row in
+// docs/configuration.md and a line in config.example.yaml.
+package config
+
+import (
+	"time"
+
+	"github.com/mongoroute/mongoroute/internal/uri"
+)
+
+// DefaultAddress is where a lone cluster is served if no listener is named.
+const DefaultAddress = "127.0.0.1:27017"
+
+// Config is everything that the proxy is told at start-up.
+type Config struct {
+	Clusters  []Cluster  `key:"clusters,required"`
+	Listeners []Listener `key:"listeners"`
+	// Loops is the number of event loops; 0 leaves it to the proxy.
+	Loops int `key:"loops" default:"0" min:"0" max:"256"`
+	Log   Log `key:"log"`
+}
+
+// Cluster is one upstream deployment.
+type Cluster struct {
+	Name string `key:"name,required"`
+	// URI has its references expanded, so it may hold a password: print Upstream instead.
+	URI  string `key:"uri,required" as:"uri" json:"-"`
+	Pool Pool   `key:"pool"`
+	Pins Pins   `key:"pins"`
+
+	Upstream *uri.Options // URI, parsed
+}
+
+// Pool holds the connection budgets, for each member, that come on top of maxPoolSize.
+type Pool struct {
+	// Reserve is for killCursors and for transactions already begun.
+	Reserve int `key:"reserve" default:"10" min:"1"`
+	// LongWaits is for tailable cursors, change streams and exhaust streams.
+	LongWaits int `key:"longWaits" default:"1000" min:"1"`
+}
+
+// Pins says how long an unused cursor or transaction stays tied to its server.
+type Pins struct {
+	CursorTimeout      time.Duration `key:"cursorTimeout" default:"15m" min:"1ms"`
+	TransactionTimeout time.Duration `key:"transactionTimeout" default:"2m" min:"1ms"`
+}
+
+// Listener is one address that clients connect to.
+type Listener struct {
+	Address string `key:"address,required"`
+	// Cluster is always one cluster's exact Name after loading.
+	Cluster string `key:"cluster"`
+
+	// Network ("tcp" or "unix") and Addr are Address as net.Listen takes it.
+	Network string
+	Addr    string
+}
+
+// Log says what is logged and how.
+type Log struct {
+	Level  string `key:"level" default:"info" enum:"debug|info|warn|error"`
+	Format string `key:"format" default:"console" enum:"console|json"`
+}
+
+// String keeps the URI's password out of a printed Cluster or Config.
+func (c Cluster) String() string {
+	if c.Upstream == nil {
+		return c.Name
+	}
+	return c.Name + " " + c.Upstream.Redacted()
+}
+
+// GoString does the same for %#v.
+func (c Cluster) GoString() string { return c.String() }

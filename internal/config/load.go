@@ -1,0 +1,105 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// maxFileSize is far above any config or secret, and stops a wrong path from filling memory.
+const maxFileSize = 16 << 20
+
+// Load reads and checks a config file. The error has one line for each fault.
+func Load(path string) (*Config, error) {
+	if strings.Contains(path, "://") {
+		return nil, errors.New("the config file's path is a URI: give a URI to --upstream, and a YAML file to --config")
+	}
+	data, err := readFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the config file: %w", err)
+	}
+	return Parse(path, data)
+}
+
+// Parse is Load for contents already read. Errors cite name, and relative paths
+// start from its folder.
+func Parse(name string, data []byte) (*Config, error) {
+	cfg := new(Config)
+	if err := decodeFile(name, data, cfg); err != nil {
+		return nil, err
+	}
+	return cfg, nil
+}
+
+func decodeFile(name string, data []byte, into any) error {
+	root, err := parseYAML(name, data)
+	if err != nil {
+		return err
+	}
+	dir, err := filepath.Abs(filepath.Dir(name))
+	if err != nil {
+		return err
+	}
+	return newDecoder(name, dir).run(root, into)
+}
+
+// FromFlags builds the config of one cluster, named "default", on one listener.
+// An empty listen means DefaultAddress.
+func FromFlags(upstream, listen string) (*Config, error) {
+	root := mapping(
+		scalar("clusters"), sequence(mapping(scalar("name"), scalar("default"), scalar("uri"), scalar(upstream))),
+		scalar("listeners"), sequence(mapping(scalar("address"), scalar(cmp.Or(listen, DefaultAddress)))),
+	)
+	d := newDecoder("", "")
+	d.flags = map[string]string{"clusters[0].uri": "--upstream", "listeners[0].address": "--listen"}
+	cfg := new(Config)
+	if err := d.run(root, cfg); err != nil {
+		return nil, err
+	}
+	return cfg, nil
+}
+
+// Set gives a key outside any list, such as "log.level", the value of a flag,
+// under the rules of its tags. The error names neither key nor flag.
+func (c *Config) Set(key, value string) error {
+	v := reflect.ValueOf(c).Elem()
+	var f field
+	for name := range strings.SplitSeq(key, ".") {
+		var ok bool
+		if f, ok = findField(fieldsOf(v.Type()), name); !ok {
+			return fmt.Errorf("there is no key %s", key)
+		}
+		v = allocated(v.Field(f.index))
+	}
+	return f.set(v, value, "")
+}
+
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close() //nolint:errcheck // only read
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s is larger than %v: check the path", path, Size(maxFileSize))
+	}
+	return data, err
+}
+
+func scalar(text string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: text} }
+
+func sequence(items ...*yaml.Node) *yaml.Node {
+	return &yaml.Node{Kind: yaml.SequenceNode, Content: items}
+}
+
+func mapping(keysAndValues ...*yaml.Node) *yaml.Node {
+	return &yaml.Node{Kind: yaml.MappingNode, Content: keysAndValues}
+}

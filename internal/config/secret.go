@@ -1,0 +1,102 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+)
+
+// Secret is a string that prints, logs and marshals as xxxxx.
+type Secret string
+
+// Reveal returns the secret itself.
+func (s Secret) Reveal() string { return string(s) }
+
+func (Secret) String() string { return "xxxxx" }
+
+// Format hides the secret under every verb, where String covers only some.
+func (s Secret) Format(w fmt.State, _ rune) { _, _ = io.WriteString(w, s.String()) }
+
+// MarshalText hides the secret from JSON and YAML.
+func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// reference matches an escaped opening, a reference, or an opening that is never closed.
+var reference = regexp.MustCompile(`\$\$\{|\$\{[^}]*\}|\$\{`)
+
+// readSecret keeps spaces: those that YAML left were quoted on purpose.
+func readSecret(text, dir string) (string, error) {
+	if text == "" {
+		return "", errors.New("is empty: give it a value")
+	}
+	return expand(text, dir, func(int) bool { return false })
+}
+
+// expandURI percent-encodes a value that stands for a user name, a password or
+// an option's value. One that stands for hosts, or for the whole URI, stays as it is.
+func expandURI(text, dir string) (string, error) {
+	// A file's path has separators of its own, which must not count.
+	shape := reference.ReplaceAllStringFunc(text, func(ref string) string { return strings.Repeat("x", len(ref)) })
+	expanded, err := expand(text, dir, func(at int) bool {
+		before, after := shape[:at], shape[at:]
+		if option := strings.LastIndexAny(before, "?&"); option >= 0 {
+			return strings.Contains(before[option:], "=")
+		}
+		after, _, _ = strings.Cut(after, "?")
+		return strings.Contains(before, "://") && strings.Contains(after, "@")
+	})
+	return strings.TrimSpace(expanded), err
+}
+
+// expand replaces each reference once: what it brings in is never expanded again.
+func expand(text, dir string, escapeAt func(offset int) bool) (string, error) {
+	var out strings.Builder
+	done := 0
+	for _, span := range reference.FindAllStringIndex(text, -1) {
+		value, err := resolve(text[span[0]:span[1]], dir)
+		if err != nil {
+			return "", err
+		}
+		if escapeAt(span[0]) {
+			value = strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
+		}
+		out.WriteString(text[done:span[0]] + value)
+		done = span[1]
+	}
+	return out.String() + text[done:], nil
+}
+
+var variable = regexp.MustCompile(`^\$\{\s*([A-Za-z_]\w*)\s*\}$`)
+
+func resolve(ref, dir string) (string, error) {
+	if ref == "$${" {
+		return "${", nil
+	}
+	if path, ok := strings.CutPrefix(ref, "${file:"); ok {
+		return fromFile(anchor(dir, strings.TrimSpace(strings.TrimSuffix(path, "}"))))
+	}
+	m := variable.FindStringSubmatch(ref)
+	if m == nil {
+		return "", errors.New("has a ${ that begins no reference: write ${NAME} or ${file:PATH}, or $${ for the characters themselves")
+	}
+	value := os.Getenv(m[1])
+	if value == "" {
+		return "", fmt.Errorf("the environment variable %s is unset or empty: set it for the proxy's process", m[1])
+	}
+	return value, nil
+}
+
+func fromFile(path string) (string, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return "", fmt.Errorf("cannot read the file in ${file:...}: %w", err)
+	}
+	value := strings.TrimRight(string(toUTF8(data)), "\r\n")
+	if value == "" {
+		return "", fmt.Errorf("the file %s is empty: put the value in it", path)
+	}
+	return value, nil
+}
