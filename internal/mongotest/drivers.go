@@ -1,0 +1,41 @@
+package mongotest
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+)
+
+// Interpreter runs scripts that use one driver.
+type Interpreter struct {
+	Path string
+	Env  []string
+}
+
+// Run runs a script, whose output is in the error if it fails.
+func (i Interpreter) Run(ctx context.Context, script string, args ...string) error {
+	cmd := exec.CommandContext(ctx, i.Path, append([]string{script}, args...)...)
+	cmd.Env = append(os.Environ(), i.Env...)
+	return run(cmd)
+}
+
+// PyMongo returns a Python with a current driver.
+func PyMongo(ctx context.Context) (Interpreter, error) {
+	bin, err := Conda(ctx, "pymongo", "pymongo=4.18.2")
+	return Interpreter{Path: filepath.Join(bin, "python"), Env: []string{"PYTHONNOUSERSITE=1", "PYTHONPATH="}}, err
+}
+
+// NodeDriver returns a Node.js with a current driver.
+func NodeDriver(ctx context.Context) (Interpreter, error) {
+	root, err := Root()
+	if err != nil {
+		return Interpreter{}, err
+	}
+	node, err := Node(ctx)
+	if err != nil {
+		return Interpreter{}, err
+	}
+	modules, err := NPM(ctx, "node-driver", filepath.Join(root, "e2e", "testdata", "node"))
+	return Interpreter{Path: node, Env: []string{"NODE_PATH=" + modules}}, err
+}

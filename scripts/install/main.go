@@ -1,0 +1,22 @@
+// Command install fetches the server and drivers that the tests would otherwise install on first use.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/mongoroute/mongoroute/internal/mongotest"
+)
+
+func main() {
+	ctx := context.Background()
+	_, serverErr := mongotest.FindMongoDB(ctx, "")
+	_, pythonErr := mongotest.PyMongo(ctx)
+	_, nodeErr := mongotest.NodeDriver(ctx)
+	if err := errors.Join(serverErr, pythonErr, nodeErr); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
