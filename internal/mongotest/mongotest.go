@@ -33,11 +33,11 @@ func Use[O any, T io.Closer](t testing.TB, start func(context.Context, O) (T, er
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if err := started.Close(); err != nil {
-			t.Error(err)
-		}
 		if logger, ok := any(started).(interface{ Log() string }); ok && t.Failed() {
 			t.Logf("log of %v:\n%s", started, tail(logger.Log()))
+		}
+		if err := started.Close(); err != nil {
+			t.Error(err)
 		}
 	})
 	return started

@@ -1,0 +1,40 @@
+package e2e
+
+import "testing"
+
+func TestALeavingClientsReadIsCancelledAndItsReplyReachesNoOneElse(t *testing.T) {
+	t.Parallel()
+	server := standalone(t)
+	a := relayed(t, server, "&maxPoolSize=1", "loops: 1")
+	c := a.dial()
+	c.ok(insertOf(numbered(3000)...)...)
+	c.send("find", coll, "filter", doc("$where", "sleep(100); return false"))
+	a.awaitRunning(server, "find", 1)
+	must(t, c.conn.Close())
+	equal(t, "documents", a.dial().count(), 3000)
+	a.awaitRunning(server, "find", 0)
+}
+
+func TestOfALeavingClientsWaitingWritesOnlyWholeUnacknowledgedOnesRun(t *testing.T) {
+	t.Parallel()
+	server := standalone(t)
+	a := relayed(t, server, "&maxPoolSize=1", "loops: 1")
+	release := a.occupy(server, 1)
+
+	acknowledged := a.dial()
+	acknowledged.send(insertOf(doc("kind", "acknowledged"))...)
+	acknowledged.leave()
+
+	loader := a.dial()
+	for range 3 {
+		loader.write(loader.unacknowledged(0, insertOf(doc("kind", "whole"))...))
+	}
+	partial := loader.unacknowledged(0, insertOf(doc("kind", "partial"))...)
+	loader.write(partial[:len(partial)-1])
+	must(t, loader.conn.Close())
+
+	release()
+	c := a.dial()
+	awaitCount(t, "whole w:0 writes", 3, func() int { return c.count("kind", "whole") })
+	equal(t, "documents", c.count(), 3)
+}

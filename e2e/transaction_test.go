@@ -1,0 +1,57 @@
+package e2e
+
+import (
+	"testing"
+)
+
+func TestATransactionSpansConnectionsAndInstances(t *testing.T) {
+	t.Parallel()
+	for name, uri := range map[string]func(*testing.T) string{
+		"replica set": func(t *testing.T) string { return replicaSet(t).URI() },
+		"two mongos":  func(t *testing.T) string { return sharded(t).URI() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			a := behind(t, uri(t)+wideWindow, "loops: 2")
+			b := a.secondInstance()
+			outside := a.dial()
+			outside.ok(append(insertOf(numbered(2)...), "writeConcern", doc("w", "majority"))...)
+			// Enough sessions that chance alone does not keep each on one mongos.
+			for round := range 8 {
+				x := newTransaction()
+				a.dial().ok(x.with(updateOf(0, doc("$inc", doc("v", 1)))...)...)
+				b.dial().ok(x.with(updateOf(1, doc("$inc", doc("v", -1)))...)...)
+				cursor := a.dial().openCursor(x.with()...)
+				b.dial().nextIs(cursor, 0, x.with()...)
+				equal(t, "v before the commit", outside.value(0), round)
+				b.dial().on("admin").ok(x.with("commitTransaction", 1, "writeConcern", doc("w", "majority"))...)
+				equal(t, "the first v", outside.value(0), round+1)
+				equal(t, "the second v", outside.value(1), -round-1)
+			}
+		})
+	}
+}
+
+func TestAnAbortedTransactionLeavesNothing(t *testing.T) {
+	t.Parallel()
+	a := behind(t, replicaSet(t).URI())
+	a.seed(1)
+	c, x := a.dial(), newTransaction()
+	c.ok(x.with(insertOf(doc("_id", 1))...)...)
+	a.dial().on("admin").ok(x.with("abortTransaction", 1)...)
+	const codeNoSuchTransaction = 251
+	reply := c.run(x.with("find", coll)...)
+	refusedWith(t, reply, codeNoSuchTransaction)
+	equal(t, "label", text(reply, "errorLabels", "0"), "TransientTransactionError")
+	equal(t, "documents", c.count(), 1)
+}
+
+func TestAClientsOwnRetryOfAWriteIsAppliedOnce(t *testing.T) {
+	t.Parallel()
+	a := behind(t, replicaSet(t).URI())
+	a.seed(1)
+	write := append(updateOf(0, doc("$inc", doc("v", 1))), "lsid", session(), "txnNumber", int64(1))
+	a.dial().ok(write...)
+	a.dial().ok(write...)
+	equal(t, "v", a.dial().value(0), 1)
+}
