@@ -1,0 +1,139 @@
+package pool
+
+import (
+	"slices"
+	"time"
+
+	"github.com/mongoroute/mongoroute/internal/list"
+)
+
+// Link is the socket behind a Conn. It is called on the Conn's loop.
+type Link interface {
+	// Close closes the socket, or gives up the dial. The pool has forgotten the
+	// Conn by then, and ignores further calls on it.
+	Close(cause error)
+	// Detach takes the socket off its loop; Attach follows on the new one.
+	Detach() error
+	Attach(loop int)
+}
+
+type state uint8
+
+const (
+	dialing state = iota
+	idle
+	lent
+	moving
+	gone
+)
+
+// Conn is a place in a pool.
+type Conn struct {
+	Link       Link
+	Generation uint64 // the server's pool generation when the dial began
+
+	node      list.Node[*Conn]
+	shard     *Shard
+	idleSince time.Duration // 0 until a sweep has seen it idle
+	state     state
+	fresh     bool // it has not served its loop yet, so it is not taken away
+}
+
+// Loop returns the index of the loop that c is on.
+func (c *Conn) Loop() int { return c.shard.index }
+
+// User returns whom c is, or is to be, logged in as.
+func (c *Conn) User() User { return c.shard.pool.user }
+
+// Connected reports that the dial has succeeded.
+func (c *Conn) Connected() {
+	if c.state != dialing {
+		return
+	}
+	s := c.shard
+	s.dialing--
+	c.state, c.fresh = lent, true
+	s.pool.dialAfter.Store(0)
+	s.pool.dialEnded()
+	c.Release()
+	s.fill()
+}
+
+// DialFailed reports that the dial has failed. The loop's waiters fail with it,
+// unless there are other connections to wait for.
+func (c *Conn) DialFailed(cause error) {
+	if c.state != dialing {
+		return
+	}
+	s, p := c.shard, c.shard.pool
+	p.dialAfter.Store(int64(s.loop.Now() + dialPause))
+	c.Discard()
+	if p.open.Load() <= p.connecting.Load() {
+		s.dismiss(cause)
+	}
+}
+
+// Release returns a connection that has no reply outstanding.
+func (c *Conn) Release() {
+	switch {
+	case c.state != lent:
+	case c.shard.stale(c):
+		c.close(ErrCleared)
+	default:
+		c.shard.place(c)
+	}
+}
+
+// Discard forgets a connection whose socket has closed, in whatever state.
+func (c *Conn) Discard() {
+	s := c.shard
+	switch c.state {
+	case gone:
+		return
+	case dialing:
+		s.dialing--
+		s.pool.dialEnded()
+	case idle:
+		s.idle = slices.DeleteFunc(s.idle, func(other *Conn) bool { return other == c })
+		s.spare.Store(len(s.idle) > 0)
+	}
+	c.state = gone
+	c.node.Remove()
+	s.pool.unreserve()
+}
+
+func (c *Conn) close(cause error) {
+	if c.state != gone {
+		c.Discard()
+		c.Link.Close(cause)
+	}
+}
+
+// moveTo passes c to another loop. It leaves in a task of its own, because its
+// handler may be on the stack now.
+func (c *Conn) moveTo(to *Shard) {
+	c.state = moving
+	to.incoming.Add(1)
+	c.shard.loop.Post(func() {
+		if c.state == moving {
+			err := c.Link.Detach()
+			if err == nil {
+				c.node.Remove()
+				to.loop.Post(func() { c.arrive(to) })
+				return
+			}
+			c.close(err)
+		}
+		to.incoming.Add(-1)
+		to.nudge()
+	})
+}
+
+func (c *Conn) arrive(at *Shard) {
+	at.incoming.Add(-1)
+	at.conns.PushBack(&c.node)
+	c.shard, c.state, c.fresh = at, lent, true
+	c.Link.Attach(at.index)
+	c.Release()
+	at.supply()
+}

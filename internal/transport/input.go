@@ -1,0 +1,221 @@
+package transport
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/mongoroute/mongoroute/internal/buffer"
+	"github.com/mongoroute/mongoroute/opmsg"
+)
+
+const (
+	// readChunk is the most that gnet reads at a time, and also the backlog at
+	// which a held connection stops being read.
+	readChunk = 64 << 10
+	// bulkChunk is the most that one connection reads or writes in one turn.
+	bulkChunk = 256 << 10
+	// A message this far along gets its memory ahead of time, within the limit.
+	largeMessage = 32 << 10
+	memoryRetry  = 20 * time.Millisecond
+)
+
+func (c *conn) traffic(data []byte) {
+	if c.tls != nil {
+		c.decrypt(data)
+		return
+	}
+	c.receive(data)
+	if len(c.in.B) >= largeMessage && !c.ended && !c.held {
+		c.readInPlace()
+	}
+}
+
+// receive delivers the whole messages in data and stores the rest.
+func (c *conn) receive(data []byte) {
+	for len(data) > 0 && len(c.in.B) > 0 && !c.ended {
+		n := len(data)
+		if missing := c.missing(); missing > 0 {
+			n = min(n, missing) // so that a large message never outgrows its block
+		}
+		c.store(data[:n])
+		data = data[n:]
+		c.deliverStored()
+	}
+	if !c.ended {
+		c.store(c.deliver(buffer.Borrow(data)))
+	}
+	c.regulate()
+}
+
+// readInPlace reads more of a large message straight into its block. Errors
+// are left for gnet to find.
+func (c *conn) readInPlace() {
+	have := len(c.in.B)
+	room := min(cap(c.in.B)-have, c.missing(), bulkChunk)
+	if room <= 0 {
+		return
+	}
+	if n, _ := read(int(c.fd), c.in.B[have:have+room]); n > 0 {
+		c.in.B = c.in.B[:have+n]
+		c.deliverStored()
+		c.regulate()
+	}
+}
+
+// missing returns how many bytes the first stored message lacks, if that is known.
+func (c *conn) missing() int {
+	if len(c.in.B) < 4 {
+		return 0
+	}
+	length, _ := opmsg.Length(c.in.B)
+	return length - len(c.in.B)
+}
+
+// deliver passes on whole messages from the start of data, and returns the rest.
+func (c *conn) deliver(data buffer.Ref) []byte {
+	rest := data.B
+	for len(rest) >= 4 && !c.held && !c.closed {
+		length, err := opmsg.Length(rest)
+		if err != nil || length > int(c.limit) {
+			c.abort(c.badLength(rest, length, err))
+			return nil
+		}
+		if length > len(rest) {
+			if c.tls == nil && isClientHello(rest) {
+				c.abort(ErrTLSOnPlain)
+				return nil
+			}
+			break
+		}
+		c.stopTimer()
+		c.delivering = true
+		c.handler.Message(data.With(rest[:length:length]))
+		c.delivering = false
+		rest = rest[length:]
+	}
+	if c.closed {
+		return nil
+	}
+	return rest
+}
+
+func (c *conn) badLength(data []byte, length int, err error) error {
+	switch {
+	case c.tls == nil && looksLikeTLS(data):
+		return ErrTLSOnPlain
+	case err != nil:
+		return err
+	}
+	return fmt.Errorf("%w: %d bytes, where the limit is %d", ErrTooLarge, length, c.limit)
+}
+
+func (c *conn) deliverStored() {
+	in := c.in
+	c.in = buffer.Ref{}
+	if rest := c.deliver(in); len(rest) > 0 {
+		c.in = in.With(rest)
+	} else {
+		in.Release()
+	}
+}
+
+// store only appends, because delivered messages may share the block.
+func (c *conn) store(data []byte) {
+	if len(data) == 0 {
+		return
+	}
+	if need := len(c.in.B) + len(data); need > cap(c.in.B) {
+		c.moveTo(c.loop.engine.buffers.Get(need))
+	}
+	c.in.B = append(c.in.B, data...)
+}
+
+func (c *conn) moveTo(larger buffer.Ref) {
+	larger.B = append(larger.B, c.in.B...)
+	c.in.Release()
+	c.in = larger
+}
+
+func (c *conn) Hold() { c.held = true }
+
+func (c *conn) Resume() {
+	c.held = false
+	if c.delivering || c.closed {
+		return
+	}
+	if len(c.in.B) > 0 {
+		c.deliverStored()
+	}
+	c.regulate()
+}
+
+// regulate decides, after any change, whether the socket is to be read.
+func (c *conn) regulate() {
+	switch {
+	case c.delivering:
+	case c.ended:
+		if !c.held {
+			c.Close()
+		}
+	case len(c.in.B) == 0:
+		c.unpark()
+	case c.held:
+		if len(c.in.B) >= readChunk {
+			c.stopReading()
+		}
+	case c.makeRoom():
+		c.awaitRest()
+	default:
+		c.awaitMemory()
+	}
+}
+
+func (c *conn) stopReading() {
+	if err := c.park(); err != nil {
+		c.end(err)
+	}
+}
+
+// makeRoom grows the block of a large message before the next read fills it.
+// A client's grows in steps, so that it follows the bytes that really come.
+func (c *conn) makeRoom() bool {
+	have := len(c.in.B)
+	length := have + c.missing()
+	need := min(length, have+2*readChunk)
+	if have < largeMessage || need <= cap(c.in.B) {
+		return true
+	}
+	e := c.loop.engine
+	size, overdraft := length, &e.replyOverdraft
+	if !c.server {
+		for overdraft = &e.requestOverdraft; size/4 >= need; {
+			size /= 4
+		}
+	}
+	if e.buffers.Fits(size) {
+		c.moveTo(e.buffers.Get(size))
+		return true
+	}
+	larger, ok := e.buffers.Overdraw(overdraft, length)
+	if ok {
+		c.moveTo(larger)
+	}
+	return ok
+}
+
+func (c *conn) awaitRest() {
+	if c.starved {
+		c.stopTimer()
+	}
+	c.unpark()
+	if timeout := time.Duration(c.loop.engine.messageTimeout.Load()); c.timer == nil && !c.server && timeout > 0 {
+		c.timer = c.loop.After(timeout, func() { c.abort(ErrHalfSent) })
+	}
+}
+
+func (c *conn) awaitMemory() {
+	c.stopTimer()
+	c.timer, c.starved = c.loop.After(memoryRetry+rand.N(memoryRetry), c.regulate), true
+	c.stopReading()
+}
