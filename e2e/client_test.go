@@ -69,7 +69,8 @@ func (c *client) next() (message, bool) {
 	if length <= headerSize || length > largestMessage {
 		c.t.Fatalf("a reply of %d bytes", length)
 	}
-	data := append(prefix, make([]byte, length-4)...)
+	data := make([]byte, length)
+	copy(data, prefix)
 	_, err = io.ReadFull(c.conn, data[4:])
 	must(c.t, err)
 	return parse(c.t, data), true
