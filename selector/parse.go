@@ -92,7 +92,6 @@ type parser struct {
 	ReadPreference
 	hasMode bool
 	hedged  bool
-	seconds int64
 }
 
 func (p *parser) field(key string, v bsonwalk.Value) error {
@@ -108,7 +107,7 @@ func (p *parser) field(key string, v bsonwalk.Value) error {
 			p.TagSets = append(p.TagSets, tagSet(w.Value))
 		}
 	case "maxStalenessSeconds":
-		p.seconds = saturatedInt(v)
+		return p.maxStaleness(saturatedInt(v))
 	case "hedge":
 		p.hedged = true
 		return readFields(v.Data, "readPreference.hedge", hedgeFields, p.hedgeField)
@@ -132,15 +131,21 @@ func (p *parser) finish() error {
 		return &Error{72, "InvalidOptions", `cannot enable hedging for $readPreference mode "primary"`}
 	case p.Mode == Primary && (len(p.TagSets) > 1 || p.hasTags()):
 		return errPrimaryTags()
-	case p.seconds < 0:
+	}
+	return p.validate()
+}
+
+func (p *parser) maxStaleness(n int64) error {
+	switch {
+	case n < 0:
 		return badValue("maxStalenessSeconds must be a non-negative integer")
-	case p.seconds == math.MaxInt64:
-		return badValue("maxStalenessSeconds value cannot exceed %d", p.seconds)
-	case p.seconds > 0 && seconds(p.seconds) < smallestMaxStaleness:
+	case n == math.MaxInt64:
+		return badValue("maxStalenessSeconds value cannot exceed %d", n)
+	case n > 0 && seconds(n) < smallestMaxStaleness:
 		return outOfRange("maxStalenessSeconds value cannot be less than %.0f", smallestMaxStaleness.Seconds())
 	}
-	p.MaxStaleness = seconds(p.seconds)
-	return p.validate()
+	p.MaxStaleness = seconds(n)
+	return nil
 }
 
 // tagSet turns what a server accepts, but no member's tags can equal, into a

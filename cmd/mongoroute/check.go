@@ -1,0 +1,73 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mongoroute/mongoroute/internal/check"
+	"github.com/mongoroute/mongoroute/internal/uri"
+)
+
+type checkFlags struct {
+	upstream     string
+	mode         string
+	tagSets      []string
+	maxStaleness int64
+	json         bool
+}
+
+func newCheckCommand() *cobra.Command {
+	var f checkFlags
+	command := &cobra.Command{
+		Use:   "check --upstream URI",
+		Short: "Scan a deployment, and explain which members a read preference leaves",
+		Long: "Check asks each member for its state, prints what it found, and explains the selection step by step.\n" +
+			"It exits non-zero when no member is left. It does not log in.\n" +
+			"With serverSelectionTryOnce=false in the URI, it scans until one is left or serverSelectionTimeoutMS passes.",
+		Example: "  mongoroute check --upstream 'mongodb://a,b,c/?replicaSet=rs0' \\\n" +
+			"    --read-preference secondary --read-preference-tags dc:ny --read-preference-tags ''",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 { // not quoted, because it may be a URI with a password
+				return errors.New("check takes no arguments: give the URI with --upstream")
+			}
+			return nil
+		},
+		SilenceUsage: true,
+		RunE:         func(command *cobra.Command, _ []string) error { return f.run(command) },
+	}
+	flags := command.Flags()
+	flags.StringVar(&f.upstream, "upstream", "", "the deployment's `URI`")
+	flags.StringVar(&f.mode, "read-preference", "primary", "the `mode`: primary, primaryPreferred, secondary, secondaryPreferred or nearest")
+	flags.StringArrayVar(&f.tagSets, "read-preference-tags", nil, "a tag `set` such as dc:ny,rack:1; repeat it for sets to try in order")
+	flags.Int64Var(&f.maxStaleness, "max-staleness-seconds", -1, "the most `seconds` that a secondary may lag: 90 or more, or -1 for no limit")
+	flags.BoolVar(&f.json, "json", false, "print JSON")
+	return command
+}
+
+func (f *checkFlags) run(command *cobra.Command) error {
+	if f.upstream == "" {
+		return errors.New("check needs --upstream, such as --upstream mongodb://127.0.0.1:27017")
+	}
+	options, err := uri.Parse(f.upstream)
+	if err != nil {
+		return fmt.Errorf("--upstream: %w", err)
+	}
+	rp, err := check.ReadPreference(f.mode, f.tagSets, f.maxStaleness)
+	if err != nil {
+		return err
+	}
+	report, err := check.Run(command.Context(), options, rp)
+	if err != nil {
+		return err
+	}
+	write := report.WriteText
+	if f.json {
+		write = report.WriteJSON
+	}
+	if err := write(command.OutOrStdout()); err != nil || report.Error == "" {
+		return err
+	}
+	return errors.New(report.Error)
+}
