@@ -48,7 +48,7 @@ func (f field) readString(text, dir string) (string, error) {
 	case as == "uri":
 		return expandURI(text, dir)
 	case strings.Contains(text, "${"):
-		return "", errors.New("takes no ${...} reference, which only a uri or a secret may hold: write the value itself")
+		return "", errors.New("takes no ${...} reference, which only a URI, password or token may hold: write the value itself")
 	case as == "path":
 		return anchor(dir, text), nil
 	case enum != "":

@@ -29,6 +29,7 @@ var syntaxMends = []struct {
 
 var (
 	tabIndent = regexp.MustCompile(`^[ -]*\t`)
+	bareIPv6  = regexp.MustCompile(`:\s+\[[^\]]*:[^\]]*\]:`)
 	lineKey   = regexp.MustCompile(`^[\s-]*(\w+):\s`)
 )
 
@@ -46,8 +47,11 @@ func syntaxError(name string, lines []string, err error) error {
 		}
 	}
 	line = min(max(line, 1), len(lines))
-	if tabIndent.MatchString(lines[line-1]) {
+	switch {
+	case tabIndent.MatchString(lines[line-1]):
 		mend = "this line is indented with a tab, which YAML forbids: use spaces"
+	case bareIPv6.MatchString(lines[line-1]):
+		mend = `YAML takes a leading [ for a list: put the address in quotes, as in "[::1]:27017"`
 	}
 	if m := lineKey.FindStringSubmatch(lines[line-1]); m != nil {
 		mend = strings.TrimSpace(m[1]) + ": " + mend

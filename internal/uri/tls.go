@@ -32,7 +32,7 @@ func (o *Options) TLSConfig(address string) (*tls.Config, error) {
 		MinVersion:         tls.VersionTLS12,
 		ServerName:         serverName(address),
 		RootCAs:            loaded.roots,
-		InsecureSkipVerify: o.TLS.AllowInvalidCertificates || o.TLS.AllowInvalidHostnames, //nolint:gosec // as the URI asks
+		InsecureSkipVerify: o.TLS.AllowInvalidCertificates || o.TLS.AllowInvalidHostnames,
 	}
 	if loaded.certificate != nil {
 		// Config.Certificates would withhold it from a server that lists other authorities.

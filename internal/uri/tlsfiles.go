@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -128,7 +129,8 @@ func decrypt(block *pem.Block, password string) (*pem.Block, error) {
 		return nil, errors.New("the key is encrypted: add tlsCertificateKeyFilePassword")
 	case legacy:
 		der, err := x509.DecryptPEMBlock(block, []byte(password)) //nolint:staticcheck // as above
-		if err != nil {
+		// The format has no check of its own: one wrong password in 256 decrypts, to noise.
+		if err != nil || !isDER(der) {
 			return nil, errKeyPassword
 		}
 		return &pem.Block{Type: block.Type, Bytes: der}, nil
@@ -139,4 +141,10 @@ func decrypt(block *pem.Block, password string) (*pem.Block, error) {
 	}
 	der, err := x509.MarshalPKCS8PrivateKey(key)
 	return &pem.Block{Type: "PRIVATE KEY", Bytes: der}, err
+}
+
+func isDER(data []byte) bool {
+	var fields []asn1.RawValue
+	rest, err := asn1.Unmarshal(data, &fields)
+	return err == nil && len(rest) == 0
 }

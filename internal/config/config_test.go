@@ -1,0 +1,220 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
+)
+
+const oneCluster = "clusters:\n  - name: main\n    uri: mongodb://u:SECRET@a\n"
+
+const clean = `# Café
+clusters:
+  - name: main
+    uri: mongodb://a,b/?replicaSet=rs0
+    pool:
+      reserve: 20
+      longWaits: 2000
+    pins:
+      cursorTimeout: 30m
+listeners:
+  - address: localhost:1
+    cluster: main
+log:
+  level: warn
+`
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func mustParse(t *testing.T, text string) *Config {
+	t.Helper()
+	cfg, err := Parse("/etc/c.yaml", []byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return cfg
+}
+
+func wantEqual(t *testing.T, got, want any) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %s\nwant %s", must(json.Marshal(got)), must(json.Marshal(want)))
+	}
+}
+
+func wantFault(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(strings.ToUpper(err.Error()), "SECRET") {
+		t.Errorf("got the error: %v\nwant one with no secret and: %s", err, want)
+	}
+}
+
+func TestOneClusterIsEnough(t *testing.T) {
+	got := mustParse(t, oneCluster)
+	wantEqual(t, got.Clusters[0].Upstream.Hosts, []string{"a:27017"})
+	wantEqual(t, got, &Config{
+		Clusters: []Cluster{{
+			Name: "main", URI: "mongodb://u:SECRET@a", Upstream: got.Clusters[0].Upstream,
+			Pool: Pool{Reserve: 10, LongWaits: 1000}, Pins: Pins{CursorTimeout: 15 * time.Minute, TransactionTimeout: 2 * time.Minute},
+		}},
+		Listeners: []Listener{{Address: "127.0.0.1:27017", Cluster: "main", Network: "tcp", Addr: "127.0.0.1:27017"}},
+		Log:       Log{Level: "info", Format: "console"},
+	})
+	if printed := fmt.Sprintf("%v %+v %#v %s", got, got, got, must(json.Marshal(got))); strings.Contains(printed, "SECRET") {
+		t.Errorf("printed %s", printed)
+	}
+}
+
+func TestFlagsMeanTheSameAsAFile(t *testing.T) {
+	wantEqual(t, must(FromFlags("mongodb://a", "")), mustParse(t, "clusters: [{name: default, uri: 'mongodb://a'}]"))
+	_, err := FromFlags("mongodb://u:SECRET@a/?tsl=true", "27017")
+	wantFault(t, err, "--upstream: unknown option tsl: did you mean tls?\n--listen: is only a port")
+}
+
+func TestAFileAsPeopleSaveItMeansTheSame(t *testing.T) {
+	replace := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(clean) }
+	crlf := replace("\n", "\r\n")
+	for name, text := range map[string]string{
+		"byte-order mark":     "\uFEFF" + clean,
+		"CRLF":                crlf,
+		"CR":                  replace("\n", "\r"),
+		"UTF-16LE":            must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)),
+		"UTF-16BE, no mark":   must(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewEncoder().String(clean)),
+		"UTF-32":              must(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM).NewEncoder().String(clean)),
+		"Latin-1 comment":     replace("é", "\xe9"),
+		"DOS end of file":     clean + "\x1a",
+		"quoted numbers":      replace("2000", `"2_000"`, "20", `' 020 '`),
+		"stray spaces":        replace("\n", " \t\n", ": ", " :   "),
+		"no-break spaces":     replace("  ", "\u00a0\u00a0", ": ", ":\u00a0", "\n", "\u200b\n"),
+		"tab after the colon": replace(": ", ":\t"),
+		"tabs on idle lines":  replace("log:", "\t\n\t# note\nlog:"),
+		"letter case":         replace("clusters", "Clusters", "uri", "URI", "longWaits", "longwaits", "warn", "WARN", "cluster: main", "cluster: MAIN", "30m", "30M"),
+		"spelt units":         replace("30m", "0.5 hours"),
+		"document markers":    "---\n" + clean + "---\n",
+		"no dash":             replace("  - address", "    address"),
+		"merged keys":         replace("reserve: 20", "<<: {reserve: 20, longWaits: 1}"),
+	} {
+		t.Run(name, func(t *testing.T) { wantEqual(t, mustParse(t, text), mustParse(t, clean)) })
+	}
+}
+
+func TestAFaultGivesItsLineKeyAndMend(t *testing.T) {
+	const second = "  - name: other\n    uri: mongodb://b\n"
+	for rest, want := range map[string]string{
+		"    pool:\n      reserv: 1":           "c.yaml:5: clusters[0].pool.reserv: unknown key: did you mean reserve?",
+		"    reserve: 1":                       "c.yaml:4: clusters[0].reserve: unknown key: it belongs at clusters[].pool.reserve",
+		"password: SECRET":                     "c.yaml:4: password: unknown key: the keys here are clusters, listeners",
+		"    URI: mongodb://u:SECRET@b":        "c.yaml:4: clusters[0].uri: is already set on line 3",
+		"loops: many":                          `c.yaml:4: loops: "many" is not a whole number`,
+		"loops: 1,000":                         `c.yaml:4: loops: "1,000" is not a whole number`,
+		"loops: -1":                            "c.yaml:4: loops: \"-1\" is too small: the least is 0",
+		"loops: 257":                           "the most is 256",
+		"loops:":                               "c.yaml:4: loops: has no value",
+		"loops: [1]":                           "c.yaml:4: loops: takes one value",
+		"loops: “1”":                           "c.yaml:4: loops: is in typographic quotes",
+		"loops: 1\n  mongodb://u:SECRET@b":     "c.yaml:4: loops: the value is not a whole number",
+		"log: debug":                           "c.yaml:4: log: must hold keys (level, format)",
+		"log: {level: loud}":                   `c.yaml:4: log.level: "loud" is not one of debug, info, warn, error`,
+		"log:\n  level: ${LEVEL}":              "c.yaml:5: log.level: takes no ${...} reference",
+		"    pins: {cursorTimeout: 900}":       `c.yaml:4: clusters[0].pins.cursorTimeout: "900" is not a length of time`,
+		"log:\n\tlevel: info":                  "c.yaml:5: level: this line is indented with a tab",
+		"log:\n  level: info\n format: json":   "c.yaml:6: format: this is not valid YAML: line its indentation up",
+		"log:\n  level: 'info\n\n\n":           "c.yaml:5: level: a quote is opened and never closed",
+		"log:\n  level: *SECRET":               "c.yaml:5: level: YAML takes a leading *",
+		"log:\n  level: !SECRET":               "c.yaml:5: log.level: YAML takes a leading !",
+		"log:\n  level: @SECRET":               "c.yaml:5: level: a value starts with a character that YAML reserves",
+		"loops:1\nlog: {}":                     `c.yaml:4: this line is not "key: value"`,
+		"log: &a\n  <<: *a":                    "c.yaml:5: log: << must name the anchor of another section",
+		"---\nloops: 1":                        "c.yaml:4: a second YAML document",
+		"loops: \xff":                          "c.yaml:4: this line has a control character or is not UTF-8",
+		"  - name: b":                          "c.yaml:4: clusters[1].uri: is missing",
+		"  - {name: b, uri: u:p,SECRET}":       "c.yaml:4: clusters[1]: column 24 has no \"key: value\"",
+		"  - {name: MAIN, uri: 'mongodb://b'}": "c.yaml:4: clusters[1].name: the cluster on line 2 has this name too",
+		"  - {name: a/b, uri: 'mongodb://b'}":  "c.yaml:4: clusters[1].name: the value cannot be a name",
+		second:                                 "c.yaml:1: listeners: is needed with several clusters",
+
+		"  - name: b\n    uri: mongodb://u:SECRET@b/?maxPoolSize=x":   "c.yaml:5: clusters[1].uri: option maxPoolSize must be",
+		"  - name: b\n    uri: mongodb://b/?tlsCAFile=absent.pem":     "c.yaml:5: clusters[1].uri: tlsCAFile: open /etc/absent.pem",
+		second + "listeners:\n  - address: a:1":                       "c.yaml:7: listeners[0].cluster: is needed with several clusters: add it, with one of main, other",
+		"listeners:\n  - address: a:1\n    cluster: mian":             `c.yaml:6: listeners[0].cluster: "mian" is not a cluster's name: use one of main`,
+		"listeners:\n  - address: a:1\n  - address: A:01":             "c.yaml:6: listeners[1].address: the listener on line 5 has this address too",
+		"listeners:\n  - address: [::1]:1":                            `c.yaml:5: address: YAML takes a leading [`,
+		"log: {format: xml}\nloops: x\nlisteners: [{address: 'a:1'}]": "json\n/etc/c.yaml:5: loops:",
+	} {
+		_, err := Parse("/etc/c.yaml", []byte(oneCluster+rest))
+		wantFault(t, err, want)
+	}
+}
+
+func TestAFileWithNoClustersIsRefused(t *testing.T) {
+	for text, want := range map[string]string{"": "is missing", "# nothing\n": "is missing", "clusters:": "is empty", "clusters: []": "is empty"} {
+		_, err := Parse("c.yaml", []byte(text))
+		wantFault(t, err, "c.yaml:1: clusters: "+want)
+	}
+	_, err := Load(filepath.Join(t.TempDir(), "absent.yaml"))
+	wantFault(t, err, "absent.yaml: no such file")
+}
+
+func TestAnAddressIsGivenAsListenTakesIt(t *testing.T) {
+	for text, want := range map[string]string{
+		"LocalHost:01": "tcp localhost:1", "[::1]:2": "tcp [::1]:2", ":0": "tcp :0",
+		"unix:/run/m.sock": "unix /run/m.sock", "UNIX:///run/m.sock": "unix /run/m.sock", "unix:m.sock": "unix /etc/m.sock",
+	} {
+		l := mustParse(t, oneCluster+"listeners: [{address: '"+text+"'}]").Listeners[0]
+		wantEqual(t, l.Network+" "+l.Addr, want)
+	}
+	for text, want := range map[string]string{
+		"localhost": "has no port", "::1:2": "in brackets", "a:65536": "not a number from 0 to 65535", "127.0.0.256:1": "neither a host name nor an IP address",
+		"/run/m.sock": "unix:PATH", "mongodb://u:SECRET@a": "is a URI", "unix:": "names no socket", "unix:/" + strings.Repeat("x", 103): "at most 103 fit",
+	} {
+		_, err := FromFlags("mongodb://a", text)
+		wantFault(t, err, want)
+	}
+}
+
+func TestReferencesAreEscapedForTheirPlaceInTheURI(t *testing.T) {
+	const awkward = "p@ss:w/rd?&=%41 +#,${X}é"
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "p@ss?"), []byte("\uFEFF"+awkward+"\r\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("AWKWARD", awkward)
+	t.Setenv("HOSTS", "a:1,b:2")
+	t.Setenv("OPTIONS", "replicaSet=rs&w=1")
+	upstream := func(text string) []any {
+		cfg, err := Parse(filepath.Join(dir, "c.yaml"), []byte("clusters:\n- name: a\n  uri: "+text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		u := cfg.Clusters[0].Upstream
+		t.Setenv("WHOLE", cfg.Clusters[0].URI+"\n")
+		return []any{u.Username, u.Password, u.Hosts, u.AppName, u.ReplicaSet}
+	}
+	want := []any{awkward, awkward, []string{"a:1", "b:2"}, "${" + awkward, "rs"}
+	wantEqual(t, upstream("mongodb://${AWKWARD}:${file:p@ss?}@${HOSTS}/?appName=$${${AWKWARD}&${OPTIONS}"), want)
+	wantEqual(t, upstream("${WHOLE}"), want)
+}
+
+func TestABadReferenceIsNamed(t *testing.T) {
+	t.Setenv("NOTHING", "")
+	for password, want := range map[string]string{
+		"${NOTHING}": "NOTHING is unset or empty", "${file:/absent/file}": "/absent/file: no such file", "${file:" + os.DevNull + "}": "is empty",
+		"${SECRET": "begins no reference", "${X:-SECRET}": "begins no reference",
+	} {
+		_, err := FromFlags("mongodb://u:"+password+"@a", "")
+		wantFault(t, err, want)
+	}
+}
