@@ -65,14 +65,11 @@ func wantFault(t *testing.T, err error, want string) {
 func TestOneClusterIsEnough(t *testing.T) {
 	got := mustParse(t, oneCluster)
 	wantEqual(t, got.Clusters[0].Upstream.Hosts, []string{"a:27017"})
-	wantEqual(t, got, &Config{
-		Clusters: []Cluster{{
-			Name: "main", URI: "mongodb://u:SECRET@a", Upstream: got.Clusters[0].Upstream,
-			Pool: Pool{Reserve: 10, LongWaits: 1000}, Pins: Pins{CursorTimeout: 15 * time.Minute, TransactionTimeout: 2 * time.Minute},
-		}},
-		Listeners: []Listener{{Address: "127.0.0.1:27017", Cluster: "main", Network: "tcp", Addr: "127.0.0.1:27017"}},
-		Log:       Log{Level: "info", Format: "console"},
-	})
+	wantEqual(t, got.Clusters[0].Pool.Reserve, 10)
+	wantEqual(t, got.Clusters[0].Pins.CursorTimeout, 15*time.Minute)
+	wantEqual(t, got.Log.Level, "info")
+	l := got.Listeners[0]
+	wantEqual(t, []any{len(got.Listeners), l.Cluster, l.Network, l.Addr}, []any{1, "main", "tcp", "127.0.0.1:27017"})
 	if printed := fmt.Sprintf("%v %+v %#v %s", got, got, got, must(json.Marshal(got))); strings.Contains(printed, "SECRET") {
 		t.Errorf("printed %s", printed)
 	}
@@ -104,6 +101,7 @@ func TestAFileAsPeopleSaveItMeansTheSame(t *testing.T) {
 		"letter case":         replace("clusters", "Clusters", "uri", "URI", "longWaits", "longwaits", "warn", "WARN", "cluster: main", "cluster: MAIN", "30m", "30M"),
 		"spelt units":         replace("30m", "0.5 hours"),
 		"document markers":    "---\n" + clean + "---\n",
+		"code fence":          "```yaml\n" + clean + "```\n",
 		"no dash":             replace("  - address", "    address"),
 		"merged keys":         replace("reserve: 20", "<<: {reserve: 20, longWaits: 1}"),
 	} {

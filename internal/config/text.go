@@ -46,17 +46,21 @@ func encodingOf(data []byte) encoding.Encoding {
 }
 
 var (
-	lineEnd = regexp.MustCompile(`\r*\n|\r`)
+	lineEnd   = regexp.MustCompile(`\r*\n|\r`)
+	codeFence = regexp.MustCompile("^```\\w*$")
 	// keyAndColon is the part of a line that is surely structure, never a value.
 	keyAndColon = regexp.MustCompile(`^[\pZ\p{Cf}\t]*(?:-[\pZ\t]+)*(?:\w+[\pZ\p{Cf}\t]*:[\pZ\t]+)?`)
 )
 
-// cleanLines splits a file into lines, and mends the invisible characters that
-// come with text pasted from a web page or a document.
+// cleanLines splits a file into lines, and mends the invisible characters and
+// code fences that come with text pasted from a web page or a document.
 func cleanLines(data []byte) []string {
 	lines := lineEnd.Split(strings.TrimRight(string(toUTF8(data)), "\x1a\x00"), -1)
 	for i, line := range lines {
 		line = strings.TrimRightFunc(line, func(r rune) bool { return stdunicode.IsSpace(r) || invisible(r) })
+		if codeFence.MatchString(line) {
+			line = ""
+		}
 		head := keyAndColon.FindString(line)
 		lines[i] = strings.Map(plainSpace, head) + line[len(head):]
 		if strings.HasPrefix(strings.TrimSpace(lines[i]), "#") {
