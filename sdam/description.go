@@ -99,11 +99,11 @@ func incompatibility(servers []Server) error {
 		switch s := &servers[i]; {
 		case !s.Type.Known() || s.Type == LoadBalancer:
 		case s.MinWireVersion > maxWireVersion:
-			//nolint:staticcheck // The specification fixes this sentence.
+			//nolint:staticcheck,revive // The specification fixes this sentence.
 			return fmt.Errorf("Server at %s requires wire version %d, but this version of mongoroute only supports up to %d.",
 				s.Address, s.MinWireVersion, maxWireVersion)
 		case s.MaxWireVersion < minWireVersion:
-			//nolint:staticcheck // The specification fixes this sentence.
+			//nolint:staticcheck,revive // The specification fixes this sentence.
 			return fmt.Errorf("Server at %s reports wire version %d, but this version of mongoroute requires at least %d (MongoDB %s).",
 				s.Address, s.MaxWireVersion, minWireVersion, minRelease)
 		}

@@ -399,3 +399,16 @@ func TestConcurrentCallersLeaveEveryHeartbeatMatched(t *testing.T) {
 		checkEventOrder(r, r.log.take())
 	})
 }
+
+// The gap between two checks of a stream is too short to aim at, so this test
+// takes the monitor's steps itself.
+func TestAnErrorBetweenTwoAwaitedChecksEndsTheSecondAtTheFloor(t *testing.T) {
+	withRig(t, polling, func(r rig) {
+		m := &monitor{topology: r.Topology, address: b, streams: true, ctx: r.Context(), floor: time.Now().Add(minHeartbeatFrequency)}
+		m.probe.version = new(TopologyVersion)
+		m.request(endWaiting)
+		ctx, _ := m.begin()
+		<-ctx.Done()
+		expect(r, "cancelled after", time.Since(r.epoch), "500ms")
+	})
+}

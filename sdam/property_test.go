@@ -2,9 +2,9 @@ package sdam
 
 import (
 	"bytes"
-	"fmt"
 	"io"
 	"os"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -122,9 +122,12 @@ func TestNoOrderOfRepliesAndErrorsBreaksAnInvariant(t *testing.T) {
 		events := m.Open().Events
 		for range 100 {
 			before := m.Description()
-			frozen := fmt.Sprintf("%#v", *before)
+			copied := *before
+			copied.Servers = slices.Clone(before.Servers)
 			events = append(events, drawInput(t, m, h.wireVersion).Events...)
-			expect(t, "an earlier snapshot", fmt.Sprintf("%#v", *before), frozen)
+			if !reflect.DeepEqual(*before, copied) {
+				t.Fatalf("the snapshot %v was changed to %v", &copied, before)
+			}
 			checkDescription(t, m.Description())
 			h.check(t, before, m.Description())
 		}

@@ -241,10 +241,12 @@ func eventObjects(id uint64, events []Event) []any {
 	for _, e := range events {
 		// The files call the topology's own id "42".
 		o := object{"address": e.Address, "topologyId": map[uint64]string{id: "42"}[e.TopologyID]}
-		if e.Kind == TopologyChanged {
+		switch e.Kind {
+		case TopologyChanged:
 			o["previousDescription"], o["newDescription"] = eventTopology(e.Previous), eventTopology(e.Description)
-		} else if e.Kind == ServerChanged {
+		case ServerChanged:
 			o["previousDescription"], o["newDescription"] = serverObject(e.PreviousServer), serverObject(e.Server)
+		default:
 		}
 		if name, ok := names[e.Kind]; ok {
 			list = append(list, object{name: o})
