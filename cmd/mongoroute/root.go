@@ -1,0 +1,150 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/suggest"
+	"github.com/mongoroute/mongoroute/internal/version"
+)
+
+const rootHelp = `mongoroute gives a MongoDB deployment one address. It discovers the members,
+and routes each request by its read preference over a few pooled connections.
+
+Every flag can come from a variable instead: MONGOROUTE_UPSTREAM for --upstream,
+MONGOROUTE_LOG_LEVEL for --log-level, and so on. A flag overrides its variable,
+and both override the config file.`
+
+const rootExamples = `  # Serve a replica set at mongodb://127.0.0.1:27017
+  mongoroute --upstream 'mongodb://a,b,c/?replicaSet=rs0'
+
+  # Serve two mongos routers on a Unix socket
+  mongoroute --upstream mongodb://m1,m2 --listen unix:/run/mongoroute.sock
+
+  # Several clusters and listeners, with logs as JSON
+  mongoroute --config /etc/mongoroute/config.yaml --log-format json`
+
+// rootFlags are the flags of the command that serves.
+type rootFlags struct {
+	upstream, listen, config string
+	logLevel, logFormat      string
+}
+
+func newRootCommand() *cobra.Command {
+	var flags rootFlags
+	root := &cobra.Command{
+		Use:               "mongoroute",
+		Short:             "One address for a MongoDB deployment",
+		Long:              rootHelp,
+		Example:           rootExamples,
+		Version:           version.String(),
+		Args:              noArguments,
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyEnvironment(cmd.Flags()) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := flags.load()
+			if err != nil {
+				return err
+			}
+			return serve(cfg, newLogger(cfg.Log, cmd.ErrOrStderr()))
+		},
+	}
+	flags.register(root)
+	root.SetFlagErrorFunc(explainFlagError)
+	root.SetVersionTemplate("mongoroute {{.Version}}\n")
+	root.AddCommand(newCheckCommand(), newVersionCommand())
+	return root
+}
+
+func (f *rootFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.Var(once(&f.upstream), "upstream", "the deployment's mongodb:// or mongodb+srv:// `URI`")
+	flags.Var(once(&f.listen), "listen", "the `ADDRESS` that clients connect to: host:port or unix:PATH (default "+config.DefaultAddress+")")
+	flags.Var(once(&f.config), "config", "a YAML `FILE`, in place of --upstream and --listen")
+	flags.StringVar(&f.logLevel, "log-level", "", "the least `LEVEL` logged: debug, info, warn or error (default info)")
+	flags.StringVar(&f.logFormat, "log-format", "", "the `FORMAT` of the log on standard error: console or json (default console)")
+
+	// These fail only for a flag that does not exist.
+	_ = cmd.MarkFlagFilename("config", "yaml", "yml")
+	for name, values := range map[string][]string{
+		"upstream":   nil,
+		"listen":     nil,
+		"log-level":  {"debug", "info", "warn", "error"},
+		"log-format": {"console", "json"},
+	} {
+		_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+	}
+}
+
+// load returns the config that the flags name, with the flags that stand for its keys applied.
+func (f *rootFlags) load() (*config.Config, error) {
+	cfg, err := f.source()
+	if err != nil {
+		return nil, err
+	}
+	for _, o := range []struct{ flag, key, value string }{
+		{"log-level", "log.level", f.logLevel},
+		{"log-format", "log.format", f.logFormat},
+	} {
+		if o.value == "" {
+			continue
+		}
+		if err := cfg.Set(o.key, o.value); err != nil {
+			return nil, fmt.Errorf("--%s (or %s): %w", o.flag, variableFor(o.flag), err)
+		}
+	}
+	return cfg, nil
+}
+
+func (f *rootFlags) source() (*config.Config, error) {
+	switch {
+	case f.config != "" && f.upstream != "":
+		return nil, errors.New("--config and --upstream (or their MONGOROUTE_ variables) are both given: keep one, as the file names its own clusters")
+	case f.config != "" && f.listen != "":
+		return nil, errors.New("--config and --listen (or their MONGOROUTE_ variables) are both given: put the address under listeners in the file")
+	case f.config != "":
+		return config.Load(f.config)
+	case f.upstream != "":
+		return config.FromFlags(f.upstream, f.listen)
+	}
+	return nil, errors.New("nothing to route to: give --upstream 'mongodb://host/?replicaSet=rs0' or --config FILE (see --help)")
+}
+
+// noArguments guesses what a stray argument was meant to be.
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	var commands []string
+	for _, sub := range cmd.Commands() {
+		commands = append(commands, sub.Name())
+	}
+	switch arg, nearest := args[0], suggest.Nearest(args[0], commands); {
+	case strings.Contains(arg, "://"):
+		return errors.New("a URI needs its flag: write --upstream URI")
+	case strings.HasSuffix(arg, ".yaml") || strings.HasSuffix(arg, ".yml"):
+		return fmt.Errorf("a config file needs its flag: write --config %s", arg)
+	case nearest != "":
+		return fmt.Errorf("unknown command: did you mean %s?", nearest)
+	}
+	// Not repeated: it may be the tail of a URI that the shell split at a space.
+	return errors.New("an argument is neither a flag nor a command: put a URI in single quotes, and see --help")
+}
+
+func newVersionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), "mongoroute", version.String())
+			return err
+		},
+	}
+}
