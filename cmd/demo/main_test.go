@@ -1,0 +1,52 @@
+package main
+
+import (
+	"bytes"
+	"net"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/mongoroute/mongoroute/internal/mongotest"
+)
+
+func TestTheDemoShowsRequestsOnEachMemberAndCleansUp(t *testing.T) {
+	port, err := mongotest.ReservePort()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer port.Close()
+	var out bytes.Buffer
+	if err := run(t.Context(), settings{listen: port.Address, exit: true}, narrator{&out}); err != nil {
+		t.Fatalf("%v, after:\n%s", err, &out)
+	}
+	for _, want := range []string{
+		`insert +-> \S+  zone a, primary`,
+		`find, primary +-> \S+  zone a, primary`,
+		`find, secondary +-> \S+  zone [bc], secondary`,
+		`zone b +-> \S+  zone b, secondary`,
+		`zone c +-> \S+  zone c, secondary`,
+		`mongosh mongodb://` + regexp.QuoteMeta(port.Address),
+		`removed their data`,
+	} {
+		if !regexp.MustCompile(want).Match(out.Bytes()) {
+			t.Errorf("no line matches %s in:\n%s", want, &out)
+		}
+	}
+	if !isFree(port.Address) {
+		t.Error("the proxy still listens")
+	}
+}
+
+func TestTheDemoMovesOffATakenPort(t *testing.T) {
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer taken.Close()
+	var out bytes.Buffer
+	err = run(t.Context(), settings{listen: taken.Addr().String(), exit: true}, narrator{&out})
+	if err != nil || !strings.Contains(out.String(), "is taken") || strings.Contains(out.String(), "mongodb://"+taken.Addr().String()) {
+		t.Errorf("got %v, after:\n%s", err, &out)
+	}
+}
