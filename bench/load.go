@@ -1,0 +1,164 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// load is a closed loop: each client sends again as soon as it has its reply.
+type load struct {
+	clients int
+	work    work
+	// beside, if set, is sent by one more client, with besidePause between its
+	// requests. Its CPU is charged to the main load's requests.
+	beside work
+}
+
+const (
+	besidePause = time.Millisecond
+	// connecting is how many clients connect at once: well inside a listen queue.
+	connecting = 16
+)
+
+// crowd is the clients of one round.
+type crowd struct {
+	busy, beside, idle []*client
+	measuring, stopped atomic.Bool
+}
+
+// steady measures a load once it has warmed up.
+func steady(l load) measurement {
+	return func(ctx context.Context, t trial) (_ sample, err error) {
+		var c crowd
+		defer c.close()
+		if c.busy, err = t.connectAll(ctx, 0, l.clients, l.work); err != nil {
+			return nil, err
+		}
+		if l.beside != nil {
+			if c.beside, err = t.connectAll(ctx, l.clients, 1, l.beside); err != nil {
+				return nil, err
+			}
+		}
+		got := sample{}
+		if t.idle > 0 {
+			if got[idleMemory], err = c.addIdle(ctx, t); err != nil {
+				return nil, err
+			}
+		}
+		var w window
+		if err := c.drive(ctx, func(ctx context.Context) error { return w.observe(ctx, t, &c.measuring) }); err != nil {
+			return nil, err
+		}
+		return got, errors.Join(c.count(w, got), c.checkIdle())
+	}
+}
+
+// connectAll returns the clients that connected even when some did not, for closing.
+func (t trial) connectAll(ctx context.Context, first, n int, w work) ([]*client, error) {
+	clients := make([]*client, n)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(connecting)
+	for i := range clients {
+		group.Go(func() (err error) {
+			clients[i], err = newClient(ctx, t.front.address, w, session{client: first + i, clusterTime: t.upstream.clusterTime})
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.DeleteFunc(clients, func(c *client) bool { return c == nil }), err
+}
+
+// addIdle returns how much the contender grew for each idle client, garbage not
+// yet collected included. The busy ones run first, so that pools and buffers
+// that do not depend on the idle ones are already there.
+func (c *crowd) addIdle(ctx context.Context, t trial) (bytesEach float64, err error) {
+	if err := c.drive(ctx, func(ctx context.Context) error { return sleep(ctx, t.warmUp) }); err != nil {
+		return 0, err
+	}
+	before, err := privateMemory(t.front.pid)
+	if err != nil {
+		return 0, err
+	}
+	if c.idle, err = t.connectAll(ctx, len(c.busy)+len(c.beside), t.idle, find(smallDocument)); err != nil {
+		return 0, err
+	}
+	after, err := privateMemory(t.front.pid)
+	return float64(after-before) / float64(t.idle), err
+}
+
+// checkIdle makes sure that the contender did not save its memory by dropping them.
+func (c *crowd) checkIdle() error {
+	for _, idle := range c.idle {
+		_ = idle.conn.SetDeadline(time.Now().Add(patience)) // on a closed connection, the exchange fails too
+		if _, err := idle.exchange(new(tally)); err != nil {
+			return fmt.Errorf("an idle client was no longer served: %w", err)
+		}
+	}
+	return nil
+}
+
+// drive keeps the clients sending until during returns, then lets each have its last reply.
+func (c *crowd) drive(ctx context.Context, during func(context.Context) error) error {
+	c.stopped.Store(false)
+	c.setDeadlines(time.Time{})
+	group, ctx := errgroup.WithContext(ctx)
+	for _, busy := range c.busy {
+		group.Go(func() error { return c.send(busy, 0) })
+	}
+	for _, beside := range c.beside {
+		group.Go(func() error { return c.send(beside, besidePause) })
+	}
+	group.Go(func() error {
+		err := during(ctx)
+		c.stopped.Store(true)
+		if err != nil {
+			c.close()
+		}
+		c.setDeadlines(time.Now().Add(patience))
+		return err
+	})
+	return group.Wait()
+}
+
+// send counts each reply that arrives while the round is being measured.
+func (c *crowd) send(from *client, pause time.Duration) error {
+	var one tally
+	for !c.stopped.Load() {
+		one = tally{}
+		took, err := from.exchange(&one)
+		if err != nil {
+			return err
+		}
+		if t := &from.tally; c.measuring.Load() {
+			t.latencies = append(t.latencies, took)
+			t.add(one)
+		}
+		time.Sleep(pause)
+	}
+	return nil
+}
+
+func (t *tally) add(other tally) {
+	t.latencies = append(t.latencies, other.latencies...)
+	t.bytes += other.bytes
+	t.inserts += other.inserts
+	t.numbered += other.numbered
+}
+
+func (c *crowd) setDeadlines(deadline time.Time) {
+	for _, each := range slices.Concat(c.busy, c.beside) {
+		_ = each.conn.SetDeadline(deadline) // fails only once it is closed
+	}
+}
+
+func (c *crowd) close() {
+	for _, each := range slices.Concat(c.busy, c.beside, c.idle) {
+		_ = each.conn.Close()
+	}
+}

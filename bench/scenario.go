@@ -1,0 +1,114 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+)
+
+// scenario is one kind of work, done through each contender in turn.
+type scenario struct {
+	name, title string
+	upstream    *upstreamKind
+	contenders  []contender
+	// files is roughly the most descriptors that one process needs, if that is many.
+	files   int
+	measure measurement
+	columns []metric
+	plot    metric
+	targets []target
+}
+
+// measurement runs one round. A wrong reply is an error, never a figure.
+type measurement func(ctx context.Context, t trial) (sample, error)
+
+// trial is what a round has to work with.
+type trial struct {
+	settings
+	upstream *upstream
+	front    *front
+	idle     int
+}
+
+// sample is one round's figures. A metric that does not apply is absent.
+type sample map[metric]float64
+
+type metric struct{ key, label, unit string }
+
+var (
+	rate       = metric{"rate", "rate", "requests/s"}
+	throughput = metric{"throughput", "throughput", "MB/s"}
+	p50        = metric{"p50", "p50", "µs"}
+	p99        = metric{"p99", "p99", "µs"}
+	besideP99  = metric{"besideP99", "small find's p99", "µs"}
+	cpu        = metric{"cpu", "CPU a request", "µs"}
+	// busy is far under 100 when something other than the contender limits the rate.
+	busy       = metric{"busy", "busy", "% of a core"}
+	numbered   = metric{"numbered", "inserts that arrived numbered", "%"}
+	idleMemory = metric{"idleMemory", "memory an idle client", "bytes"}
+)
+
+// target bounds one contender's median, or its ratio to another's.
+type target struct {
+	metric      metric
+	of, against string
+	limit       float64
+	floor       bool // the limit is the least allowed, not the most
+}
+
+func atMost(ratio float64, m metric, against contender) target {
+	return target{metric: m, of: mongoroute.name, against: against.name, limit: ratio}
+}
+
+func atLeast(ratio float64, m metric, against contender) target {
+	t := atMost(ratio, m, against)
+	t.floor = true
+	return t
+}
+
+// choose returns the scenarios that the patterns match, in the table's order.
+func choose(patterns string) ([]scenario, error) {
+	wanted := map[string]bool{}
+	for pattern := range strings.SplitSeq(patterns, ",") {
+		found := false
+		for _, s := range scenarios {
+			if ok, _ := path.Match(strings.TrimSpace(pattern), s.name); ok {
+				wanted[s.name], found = true, true
+			}
+		}
+		if !found {
+			return nil, fmt.Errorf("no scenario matches %q: -list shows them", pattern)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return !wanted[s.name] }), nil
+}
+
+// forProfile cuts a choice down to one contender, which leaves nothing to compare.
+func forProfile(chosen []scenario, name string) ([]scenario, error) {
+	if len(chosen) != 1 {
+		return nil, errors.New("-profile runs one scenario: name it with -scenario")
+	}
+	s := chosen[0]
+	var names []string
+	for _, c := range s.contenders {
+		if c.name == name {
+			s.contenders, s.targets = []contender{c}, nil
+			return []scenario{s}, nil
+		}
+		names = append(names, c.name)
+	}
+	return nil, fmt.Errorf("%s has no contender %q: give -contender one of %q", s.name, name, names)
+}
+
+func listScenarios(out io.Writer, chosen []scenario) error {
+	for _, s := range chosen {
+		if _, err := fmt.Fprintf(out, "%-12s %s\n", s.name, s.title); err != nil {
+			return err
+		}
+	}
+	return nil
+}

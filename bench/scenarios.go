@@ -1,0 +1,96 @@
+package main
+
+import "fmt"
+
+var (
+	latencyColumns = []metric{rate, p50, p99, cpu, busy}
+	bulkColumns    = []metric{throughput, besideP99, p50, p99, cpu, busy}
+	threeWays      = []contender{direct, haproxy, mongoroute}
+)
+
+// scenarios is all that the benchmark can run. Neighbours that share an
+// upstream share one running instance of it.
+var scenarios = []scenario{
+	{
+		name: "find", title: "Point find, instant responder, 64 clients",
+		upstream: responder, contenders: threeWays,
+		measure: steady(load{clients: 64, work: find(smallDocument)}),
+		columns: latencyColumns, plot: cpu,
+		targets: []target{atMost(1.3, cpu, haproxy), atMost(1, cpu, haproxy)},
+	},
+	{
+		name: "find-1", title: "Point find, instant responder, 1 client",
+		upstream: responder, contenders: threeWays,
+		measure: steady(load{clients: 1, work: find(smallDocument)}),
+		columns: latencyColumns, plot: p50,
+		targets: []target{atMost(1, p50, haproxy)},
+	},
+	{
+		name: "insert", title: "Small insert without a transaction number, instant responder, 64 clients",
+		upstream: responder, contenders: threeWays,
+		measure: steady(load{clients: 64, work: insert(1, smallDocument, false)}),
+		columns: []metric{rate, p50, p99, cpu, busy, numbered}, plot: cpu,
+		// The second says whether the first was measured with the proxy's number on each insert.
+		targets: []target{atMost(1.15, cpu, haproxy), {metric: numbered, of: mongoroute.name, limit: 100, floor: true}},
+	},
+	bulk("reply-1mb", "1 MB replies", load{clients: 4, work: find(1_000_000)}),
+	bulk("reply-16mb", "16 MB replies", load{clients: 2, work: find(16_000_000)}),
+	bulk("batch-40mb", "40 MB insert batches", load{clients: 2, work: insert(400, 100_000, true)}),
+	// At two descriptors a client, HAProxy would need an open-file limit above 30,000 for the second.
+	idleClients(1_000, haproxy),
+	idleClients(15_000),
+	{
+		name: "mongod-64", title: "Point find, real mongod, 64 clients",
+		upstream: realMongod, contenders: threeWays,
+		measure: steady(load{clients: 64, work: find(smallDocument)}),
+		columns: latencyColumns, plot: rate,
+		targets: []target{atLeast(0.95, rate, direct)},
+	},
+	{
+		name: "mongod-4000", title: "Point find, real mongod, 4,000 clients",
+		upstream: realMongod, contenders: threeWays, files: 2 * 4_000,
+		measure: steady(load{clients: 4_000, work: find(smallDocument)}),
+		columns: latencyColumns, plot: rate,
+		targets: []target{atLeast(1.5, rate, direct), atMost(1.0/3, p99, direct)},
+	},
+	{
+		name: "mongos", title: "Point find, real mongos in front of the same mongod, 64 clients",
+		upstream: realShard, contenders: []contender{mongos, mongoroute},
+		measure: steady(load{clients: 64, work: find(smallDocument)}),
+		columns: latencyColumns, plot: cpu,
+		targets: []target{atMost(1.0/8, cpu, mongos)},
+	},
+}
+
+func bulk(name, what string, l load) scenario {
+	l.beside = find(smallDocument)
+	return scenario{
+		name: name, title: fmt.Sprintf("%s, instant responder, %d clients and a small find beside them", what, l.clients),
+		upstream: bulkResponder, contenders: threeWays,
+		measure: steady(l),
+		columns: bulkColumns, plot: throughput,
+		targets: []target{atLeast(0.9, throughput, haproxy), atMost(2, besideP99, haproxy)},
+	}
+}
+
+// sameCost is the ratio up to which two runs count as costing the same. At
+// exactly 1, noise alone would miss the target half the time.
+const sameCost = 1.05
+
+func idleClients(n int, peers ...contender) scenario {
+	crowded := mongoroute.withIdle(n)
+	contenders := []contender{mongoroute, crowded}
+	for _, peer := range peers {
+		contenders = append(contenders, peer.withIdle(n))
+	}
+	return scenario{
+		name: fmt.Sprintf("idle-%d", n), title: fmt.Sprintf("Point find, instant responder, 64 clients beside %s idle ones", number(float64(n))),
+		upstream: responder, contenders: contenders, files: n * (1 + len(peers)),
+		measure: steady(load{clients: 64, work: find(smallDocument)}),
+		columns: []metric{idleMemory, rate, p50, p99, cpu}, plot: idleMemory,
+		targets: []target{
+			{metric: idleMemory, of: crowded.name, limit: 1000},
+			{metric: cpu, of: crowded.name, against: mongoroute.name, limit: sameCost},
+		},
+	}
+}

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/mongoroute/mongoroute/internal/mongotest"
+)
+
+// upstreamKind is something for the contenders to stand in front of.
+type upstreamKind struct {
+	start func(ctx context.Context, r *rig) (*upstream, error)
+	// isolated gives the contender a core to itself, and all else the others.
+	isolated bool
+	// threads is the least GOMAXPROCS for the clients and the responder. With
+	// one, a small request would wait in Go's run queue while a large message is
+	// copied, and its latency would say nothing of the contender.
+	threads int
+}
+
+type upstream struct {
+	description string
+	address     string
+	uri         string
+	mongos      *mongotest.Server // nil unless the upstream is a shard
+	clusterTime bsoncore.Document // for the clients to pass along, as drivers do
+	close       func() error
+}
+
+var (
+	responder     = &upstreamKind{start: startResponder, isolated: true}
+	bulkResponder = &upstreamKind{start: startResponder, isolated: true, threads: 8}
+	realMongod    = &upstreamKind{start: startMongod}
+	realShard     = &upstreamKind{start: startShard}
+)
+
+func startResponder(ctx context.Context, r *rig) (*upstream, error) {
+	c, err := startChild(ctx, r.dir, r.backCores, func(address string) (*exec.Cmd, error) {
+		self, err := os.Executable()
+		cmd := exec.Command(self)
+		cmd.Env = append(os.Environ(), responderVariable+"="+address, fmt.Sprint("GOMAXPROCS=", runtime.GOMAXPROCS(0)))
+		return cmd, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &upstream{
+		description: "The contender has one core to itself; the clients and the responder share the rest.",
+		address:     c.port.Address,
+		uri:         "mongodb://" + c.port.Address + "/?replicaSet=" + responderSet,
+		close:       func() error { return c.stop(nil) },
+	}, nil
+}
+
+// quiet keeps a server from logging each request that queued behind thousands of others.
+var quiet = []string{"--slowms", "60000", "--quiet"}
+
+func startMongod(ctx context.Context, _ *rig) (*upstream, error) {
+	set, err := mongotest.StartReplicaSet(ctx, mongotest.ReplicaSetOptions{
+		Options: mongotest.Options{Args: quiet},
+		Members: make([]mongotest.Member, 1),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return seeded(ctx, set.Members()[0], realUpstream(set, set.Close))
+}
+
+func startShard(ctx context.Context, _ *rig) (*upstream, error) {
+	cluster, err := mongotest.StartSharded(ctx, mongotest.ShardedOptions{Options: mongotest.Options{Args: quiet}, MongodArgs: quiet})
+	if err != nil {
+		return nil, err
+	}
+	u := realUpstream(cluster.Shards[0], cluster.Close)
+	u.mongos = cluster.Mongos[0]
+	return seeded(ctx, u.mongos, u)
+}
+
+func realUpstream(set *mongotest.ReplicaSet, closeAll func() error) *upstream {
+	primary := set.Members()[0]
+	return &upstream{
+		description: fmt.Sprintf("MongoDB %s, a replica set of one. Clients, contender and server share all cores.", primary.MongoDB.Version),
+		address:     primary.Address,
+		uri:         set.URI(),
+		close:       closeAll,
+	}
+}
+
+// seeded stores the documents that the responder makes up, and closes u if it cannot.
+func seeded(ctx context.Context, through *mongotest.Server, u *upstream) (*upstream, error) {
+	documents := make([]bson.Raw, documentCount)
+	for id := range documents {
+		documents[id] = bson.Raw(document(int64(id), smallDocument))
+	}
+	if _, err := through.Command(ctx, database, mongotest.Doc("insert", collectionOf(smallDocument), "documents", documents)); err != nil {
+		return nil, errors.Join(err, u.close())
+	}
+	return u, nil
+}
+
+func (u *upstream) readClusterTime(ctx context.Context) error {
+	conn, hello, err := connect(ctx, u.address)
+	if err != nil {
+		return err
+	}
+	var ok bool
+	if u.clusterTime, ok = hello.Lookup("$clusterTime").DocumentOK(); !ok {
+		err = errors.New("the upstream's hello has no $clusterTime")
+	}
+	return errors.Join(err, conn.Close())
+}
