@@ -22,12 +22,26 @@ clusters:
       cursorTimeout: 15m
       transactionTimeout: 2m
 
+    # Requests wait while no server suits them, as in an election.
+    hold:
+      maxRequests: 20000
+      maxBytes: 128MiB
+      maxTime: 0s # 0s means the URI's serverSelectionTimeoutMS
+
+    # Number the writes of clients that cannot retry, so that the proxy can.
+    exactlyOnce: true
+
 # With one cluster and no listeners, the proxy listens on 127.0.0.1:27017.
 listeners:
   - address: 127.0.0.1:27017 # or "[::1]:27017", or unix:/run/mongoroute.sock
     cluster: main # may be left out when there is one cluster
 
 loops: 0 # event loops; 0 is automatic
+
+# On SIGTERM: serve the clients that stay for the grace, and stop at the timeout.
+shutdown:
+  grace: 10s
+  timeout: 25s
 
 log:
   level: info # debug, info, warn or error

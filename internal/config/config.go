@@ -31,8 +31,9 @@ type Config struct {
 	Clusters  []Cluster  `key:"clusters,required"`
 	Listeners []Listener `key:"listeners"`
 	// Loops is the number of event loops; 0 leaves it to the proxy.
-	Loops int `key:"loops" default:"0" min:"0" max:"256"`
-	Log   Log `key:"log"`
+	Loops    int      `key:"loops" default:"0" min:"0" max:"256"`
+	Log      Log      `key:"log"`
+	Shutdown Shutdown `key:"shutdown"`
 }
 
 // Cluster is one upstream deployment.
@@ -42,6 +43,9 @@ type Cluster struct {
 	URI  string `key:"uri,required" as:"uri" json:"-"`
 	Pool Pool   `key:"pool"`
 	Pins Pins   `key:"pins"`
+	Hold Hold   `key:"hold"`
+	// ExactlyOnce gives writes that have no transaction number one of the proxy's.
+	ExactlyOnce bool `key:"exactlyOnce" default:"true"`
 
 	Upstream *uri.Options // URI, parsed
 }
@@ -58,6 +62,20 @@ type Pool struct {
 type Pins struct {
 	CursorTimeout      time.Duration `key:"cursorTimeout" default:"15m" min:"1ms"`
 	TransactionTimeout time.Duration `key:"transactionTimeout" default:"2m" min:"1ms"`
+}
+
+// Hold bounds the requests that wait for a server.
+type Hold struct {
+	MaxRequests int  `key:"maxRequests" default:"20000" min:"0"`
+	MaxBytes    Size `key:"maxBytes" default:"128MiB" min:"0"`
+	// MaxTime is the URI's serverSelectionTimeoutMS if it is 0.
+	MaxTime time.Duration `key:"maxTime" default:"0s" min:"0s"`
+}
+
+// Shutdown times the drain that SIGTERM starts.
+type Shutdown struct {
+	Grace   time.Duration `key:"grace" default:"10s" min:"0s"`
+	Timeout time.Duration `key:"timeout" default:"25s" min:"0s"`
 }
 
 // Listener is one address that clients connect to.

@@ -115,27 +115,28 @@ func (m *Member) Shard(loop int, user User, lane Lane) *Shard {
 func keyOf(user User, lane Lane) uint64 { return user.ID()*uint64(lanes) + uint64(lane) }
 
 // Sync tells the loop's shards of the server's pool state. Connections of an
-// earlier generation are closed, those in use when they come back.
+// earlier generation are closed, those in use when they come back. No waiter
+// is called, so several members can be brought up to date before any is used.
 func (m *Member) Sync(loop int, generation uint64, ready bool) {
 	l := &m.local[loop]
 	cleared := generation > l.generation
 	l.generation, l.ready = generation, ready
 	if cleared {
-		m.clear(loop, ErrCleared)
+		m.closeStale(loop, ErrCleared)
 	}
 }
 
 // Close ends the loop's side for good. Connections in use finish their work.
 func (m *Member) Close(loop int) {
 	m.local[loop].closed = true
-	m.clear(loop, ErrClosed)
+	m.closeStale(loop, ErrClosed)
+	m.Dismiss(loop, ErrClosed)
 }
 
-func (m *Member) clear(loop int, cause error) {
+func (m *Member) closeStale(loop int, cause error) {
 	for _, s := range slices.Clone(m.local[loop].shards) {
 		s.closeStale(cause)
 	}
-	m.Dismiss(loop, cause)
 }
 
 // Dismiss fails the loop's waiters.

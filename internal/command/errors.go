@@ -1,0 +1,132 @@
+package command
+
+import (
+	"fmt"
+	"strconv"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+)
+
+// Code is a server's error code.
+type Code int32
+
+// The codes that the proxy makes or looks for.
+const (
+	InternalError                 Code = 1
+	BadValue                      Code = 2
+	HostUnreachable               Code = 6
+	FailedToParse                 Code = 9
+	Unauthorized                  Code = 13
+	TypeMismatch                  Code = 14
+	ProtocolError                 Code = 17
+	AuthenticationFailed          Code = 18
+	IllegalOperation              Code = 20
+	InvalidBSON                   Code = 22
+	CursorNotFound                Code = 43
+	MaxTimeMSExpired              Code = 50
+	CommandNotFound               Code = 59
+	InvalidOptions                Code = 72
+	ShutdownInProgress            Code = 91
+	FailedToSatisfyReadPreference Code = 133
+	ExceededMemoryLimit           Code = 146
+	IncompatibleServerVersion     Code = 188
+	ExceededTimeLimit             Code = 262
+	MechanismUnavailable          Code = 334
+	UnsupportedOpQueryCommand     Code = 352
+
+	hostNotFound                    Code = 7
+	networkTimeout                  Code = 89
+	commandNotSupported             Code = 115
+	majorityNotAvailableYet         Code = 134
+	cursorKilled                    Code = 237
+	primarySteppedDown              Code = 189
+	tooManyLogicalSessions          Code = 261
+	notSupportedInTransaction       Code = 263
+	tooManyDocumentSequences        Code = 252
+	socketException                 Code = 9001
+	legacyNotPrimary                Code = 10058
+	notWritablePrimary              Code = 10107
+	interruptedAtShutdown           Code = 11600
+	interruptedDueToReplStateChange Code = 11602
+	notPrimaryNoSecondaryOk         Code = 13435
+	notPrimaryOrSecondary           Code = 13436
+	retryableTimeSeriesUnsupported  Code = 7308305
+)
+
+var codeNames = map[Code]string{
+	InternalError: "InternalError", BadValue: "BadValue", HostUnreachable: "HostUnreachable",
+	FailedToParse: "FailedToParse", Unauthorized: "Unauthorized", TypeMismatch: "TypeMismatch",
+	ProtocolError: "ProtocolError", AuthenticationFailed: "AuthenticationFailed",
+	IllegalOperation: "IllegalOperation", InvalidBSON: "InvalidBSON", CursorNotFound: "CursorNotFound",
+	MaxTimeMSExpired: "MaxTimeMSExpired", CommandNotFound: "CommandNotFound", InvalidOptions: "InvalidOptions",
+	ShutdownInProgress: "ShutdownInProgress", FailedToSatisfyReadPreference: "FailedToSatisfyReadPreference",
+	ExceededMemoryLimit: "ExceededMemoryLimit", IncompatibleServerVersion: "IncompatibleServerVersion",
+	ExceededTimeLimit: "ExceededTimeLimit", MechanismUnavailable: "MechanismUnavailable",
+	UnsupportedOpQueryCommand: "UnsupportedOpQueryCommand", tooManyDocumentSequences: "TooManyDocumentSequences",
+}
+
+func (c Code) String() string {
+	if name, ok := codeNames[c]; ok {
+		return name
+	}
+	return "Location" + strconv.Itoa(int(c))
+}
+
+// The error labels that drivers act on.
+const (
+	RetryableWriteError        = "RetryableWriteError"
+	TransientTransactionError  = "TransientTransactionError"
+	ResumableChangeStreamError = "ResumableChangeStreamError"
+	NoWritesPerformed          = "NoWritesPerformed"
+	RetryableError             = "RetryableError"
+	SystemOverloadedError      = "SystemOverloadedError"
+)
+
+// Error is a failure that the proxy itself reports to a client.
+type Error struct {
+	Code     Code
+	CodeName string // Code's own if empty
+	Message  string
+	Labels   []string
+}
+
+// Errorf returns an Error whose message says that it comes from the proxy.
+func Errorf(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Message: "mongoroute: " + fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Document returns the reply's body. The message may quote a server, so it is
+// reworded like one that is passed on.
+func (e *Error) Document() []byte {
+	name := e.CodeName
+	if name == "" {
+		name = e.Code.String()
+	}
+	start, doc := bsoncore.AppendDocumentStart(nil)
+	doc = bsoncore.AppendDoubleElement(doc, "ok", 0)
+	doc = bsoncore.AppendStringElement(doc, "errmsg", reword(e.Message))
+	doc = bsoncore.AppendInt32Element(doc, "code", int32(e.Code))
+	doc = bsoncore.AppendStringElement(doc, "codeName", name)
+	return endDocument(appendLabels(doc, e.Labels), start)
+}
+
+// Success returns the body of a reply that has the given fields and ok: 1.
+func Success(fields ...[]byte) []byte {
+	return bsoncore.BuildDocument(nil, append(fields, bsoncore.AppendDoubleElement(nil, "ok", 1))...)
+}
+
+// YouAre returns the answer to whatsmyuri.
+func YouAre(address string) []byte { return Success(bsoncore.AppendStringElement(nil, "you", address)) }
+
+func appendLabels(doc []byte, labels []string) []byte {
+	if len(labels) == 0 {
+		return doc
+	}
+	start, doc := bsoncore.AppendArrayElementStart(doc, "errorLabels")
+	for i, label := range labels {
+		doc = bsoncore.AppendStringElement(doc, strconv.Itoa(i), label)
+	}
+	return endDocument(doc, start)
+}

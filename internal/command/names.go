@@ -1,0 +1,114 @@
+// Package command knows what requests and replies say: which command, in which
+// session, with what result. It holds the error codes, and makes the few edits
+// that the proxy needs. It has no I/O and no state; what it returns points into
+// the message that it was given.
+package command
+
+import (
+	"slices"
+	"strings"
+)
+
+// Kind says what a command does, as far as routing cares.
+type Kind uint8
+
+// The kinds. From Hello on, they concern the connection and are never forwarded.
+const (
+	Unknown   Kind = iota // not listed here, so it may write
+	Read                  // changes nothing
+	Write                 // changes data or metadata through the primary
+	Output                // an aggregation with $out or $merge
+	OneMember             // acts on the member that runs it
+	GetMore
+	KillCursors
+	Commit
+	Abort
+	Hello
+	SASLStart
+	SASLContinue
+	Authenticate
+	Logout
+	GetLastError
+	WhatsMyURI
+)
+
+// Local reports whether the proxy must answer the command itself.
+func (k Kind) Local() bool { return k >= Hello }
+
+// Info describes a command by its name alone.
+type Info struct {
+	Name        string // "other" for all unlisted commands, so the set of names is fixed
+	Index       int    // below Count
+	BeforeLogin bool   // a server runs it for a client that has not logged in
+	kind        Kind
+}
+
+var names = map[Kind]string{
+	Read: `find aggregate count distinct mapReduce explain geoSearch geoNear group
+		listCollections listDatabases listIndexes listSearchIndexes listCommands listShards
+		collStats dbStats dataSize dbHash filemd5 usersInfo rolesInfo planCacheListFilters
+		ping buildInfo connectionStatus serverStatus hostInfo features isdbgrid currentOp top lockInfo
+		connPoolStats getCmdLineOpts getLog getParameter getClusterParameter getDefaultRWConcern
+		replSetGetStatus replSetGetConfig balancerStatus startSession refreshSessions endSessions`,
+	Write: `insert update delete findAndModify bulkWrite applyOps appendOplogNote
+		create createIndexes collMod drop dropDatabase dropIndexes deleteIndexes renameCollection
+		convertToCapped cloneCollectionAsCapped setIndexCommitQuorum
+		createSearchIndexes updateSearchIndex dropSearchIndex
+		createUser updateUser dropUser dropAllUsersFromDatabase grantRolesToUser revokeRolesFromUser
+		createRole updateRole dropRole dropAllRolesFromDatabase grantRolesToRole revokeRolesFromRole
+		grantPrivilegesToRole revokePrivilegesFromRole
+		setFeatureCompatibilityVersion setDefaultRWConcern setClusterParameter setUserWriteBlockMode`,
+	OneMember: `replSetStepDown replSetStepUp replSetFreeze replSetMaintenance replSetSyncFrom replSetReconfig
+		replSetInitiate replSetResizeOplog replSetAbortPrimaryCatchUp shutdown killOp fsync fsyncUnlock
+		killSessions killAllSessions killAllSessionsByPattern compact reIndex validate profile setParameter
+		logRotate rotateCertificates dropConnections configureFailPoint
+		planCacheClear planCacheClearFilters planCacheSetFilter`,
+	GetMore:      "getMore",
+	KillCursors:  "killCursors",
+	Commit:       "commitTransaction",
+	Abort:        "abortTransaction",
+	Hello:        "hello isMaster",
+	SASLStart:    "saslStart",
+	SASLContinue: "saslContinue",
+	Authenticate: "authenticate",
+	Logout:       "logout",
+	GetLastError: "getLastError getPrevError resetError",
+	WhatsMyURI:   "whatsmyuri",
+}
+
+// Servers accept these in lower case too.
+var lowerCaseAliases = strings.Fields(
+	"isMaster findAndModify mapReduce buildInfo collStats dbStats dataSize dbHash getLastError getPrevError resetError")
+
+var beforeLogin = strings.Fields("ping buildInfo connectionStatus listCommands isdbgrid")
+
+var (
+	other  = &Info{Name: "other"}
+	all    = []*Info{other}
+	byName = map[string]*Info{}
+)
+
+func init() {
+	for kind := Read; kind <= WhatsMyURI; kind++ {
+		for name := range strings.FieldsSeq(names[kind]) {
+			info := &Info{name, len(all), kind.Local() || slices.Contains(beforeLogin, name), kind}
+			all, byName[name] = append(all, info), info
+		}
+	}
+	for _, name := range lowerCaseAliases {
+		byName[strings.ToLower(name)] = byName[name]
+	}
+}
+
+// Count returns the number of distinct Infos.
+func Count() int { return len(all) }
+
+// At returns the Info with the given Index.
+func At(index int) *Info { return all[index] }
+
+func lookUp(name []byte) *Info {
+	if info := byName[string(name)]; info != nil {
+		return info
+	}
+	return other
+}

@@ -1,0 +1,150 @@
+package route
+
+import (
+	"encoding/binary"
+	"sync"
+	"time"
+)
+
+// lostCursorTimeout is how long an id stays refused if its kill is never confirmed.
+const lostCursorTimeout = 24 * time.Hour
+
+// Cursor ties a cursor to its server.
+type Cursor struct {
+	Server       string
+	Owner        uint64 // only this user's requests change the pin
+	Waits        bool   // a getMore may wait for data
+	ChangeStream bool
+	// Lost is set after a getMore of unknown outcome. Going on would skip a batch.
+	Lost bool
+	// Killed is set once the server has confirmed the end of a Lost cursor.
+	Killed bool
+}
+
+// TransactionKey names a session, whose ids are only unique for each user.
+type TransactionKey struct {
+	Owner   uint64
+	Session [16]byte
+}
+
+// Transaction is a session's latest transaction.
+type Transaction struct {
+	Server string
+	Number int64
+	Open   bool // not known to have been committed or aborted
+}
+
+// Pins are one deployment's cursors and transactions, for all loops and client
+// connections. Losing a pin costs time, not correctness: a cursor is found by
+// asking, and a transaction by its hash.
+type Pins struct {
+	Cursors      Table[int64, Cursor]
+	Transactions Table[TransactionKey, Transaction]
+	next         int // the stripe that Expire visits next
+}
+
+// NewPins returns empty tables.
+func NewPins() *Pins {
+	p := new(Pins)
+	p.Cursors.hash = func(id int64) uint64 { return uint64(id) }
+	p.Transactions.hash = func(k TransactionKey) uint64 { return binary.LittleEndian.Uint64(k.Session[8:]) }
+	return p
+}
+
+// Expire drops unused pins from a part of each table, so that no call takes
+// long; Sweeps calls cover them all. One goroutine calls it.
+func (p *Pins) Expire(now, cursorTimeout, transactionTimeout time.Duration) {
+	for range stripes / Sweeps {
+		p.next = (p.next + 1) % stripes
+		p.Cursors.stripes[p.next].expire(now, func(c Cursor) time.Duration {
+			if c.Lost && !c.Killed {
+				return lostCursorTimeout
+			}
+			return cursorTimeout
+		})
+		p.Transactions.stripes[p.next].expire(now, func(Transaction) time.Duration { return transactionTimeout })
+	}
+}
+
+const (
+	stripes = 64
+	// Sweeps is how many calls of Expire visit every pin.
+	Sweeps = 16
+)
+
+// Table is a map whose entries remember their last use.
+type Table[K comparable, V any] struct {
+	hash    func(K) uint64
+	stripes [stripes]stripe[K, V]
+}
+
+type stripe[K comparable, V any] struct {
+	sync.Mutex
+	entries map[K]entry[V]
+	_       [48]byte // a cache line for each lock
+}
+
+type entry[V any] struct {
+	value V
+	used  time.Duration
+}
+
+func (t *Table[K, V]) lock(key K) *stripe[K, V] {
+	s := &t.stripes[t.hash(key)*0x9e3779b97f4a7c15>>58]
+	s.Lock()
+	return s
+}
+
+// Get returns the value for key.
+func (t *Table[K, V]) Get(key K) (V, bool) {
+	s := t.lock(key)
+	defer s.Unlock()
+	e, ok := s.entries[key]
+	return e.value, ok
+}
+
+// Update stores what change makes of the value for key, which is zero if there
+// is none, or deletes it if change says not to keep it.
+func (t *Table[K, V]) Update(key K, now time.Duration, change func(value V, found bool) (_ V, keep bool)) {
+	s := t.lock(key)
+	defer s.Unlock()
+	e, found := s.entries[key]
+	value, keep := change(e.value, found)
+	if !keep {
+		delete(s.entries, key)
+		return
+	}
+	if s.entries == nil {
+		s.entries = map[K]entry[V]{}
+	}
+	s.entries[key] = entry[V]{value, now}
+}
+
+// Count returns how many values match.
+func (t *Table[K, V]) Count(match func(V) bool) (n int) {
+	for i := range t.stripes {
+		s := &t.stripes[i]
+		s.Lock()
+		for _, e := range s.entries {
+			if match(e.value) {
+				n++
+			}
+		}
+		s.Unlock()
+	}
+	return n
+}
+
+func (s *stripe[K, V]) expire(now time.Duration, timeout func(V) time.Duration) {
+	s.Lock()
+	defer s.Unlock()
+	before := len(s.entries)
+	for key, e := range s.entries {
+		if now-e.used >= timeout(e.value) {
+			delete(s.entries, key)
+		}
+	}
+	if before > 0 && len(s.entries) == 0 {
+		s.entries = nil // a map never shrinks
+	}
+}

@@ -1,0 +1,75 @@
+package route
+
+import (
+	"github.com/mongoroute/mongoroute/internal/command"
+)
+
+const (
+	notRun         = "the request was not run"
+	outcomeUnknown = "the outcome is unknown: the request may have been applied, in whole or in part"
+)
+
+// Failure returns the error for a request that the proxy gives up on with no
+// reply to pass on. It never suggests that nothing happened unless that is sure.
+func Failure(h *History, code command.Code, cause string) *command.Error {
+	e := command.Errorf(code, "%s; %s", cause, consequence(h))
+	e.Labels = labels(h)
+	if code == command.MaxTimeMSExpired && h.Class != FirstStatement && h.Class != LaterStatement {
+		e.Labels = nil // the client's own deadline: trying again is not what it asked for
+	}
+	if len(e.Labels) > 0 && h.Class == NumberedWrite && !h.MayHaveRun() {
+		e.Labels = append(e.Labels, command.NoWritesPerformed)
+	}
+	return e
+}
+
+func consequence(h *History) string {
+	switch {
+	case !h.MayHaveRun():
+		return notRun
+	case h.Class == Read:
+		return "the read did not complete"
+	case h.Class == GetMore:
+		return "a batch may have been lost, so the cursor is closed"
+	case h.Class == FirstStatement || h.Class == LaterStatement:
+		return "the transaction must be run again"
+	}
+	return outcomeUnknown
+}
+
+// labels returns those that tell a driver how to go on after a failover.
+func labels(h *History) []string {
+	switch h.Class {
+	case NumberedWrite:
+		if !h.OwnNumber {
+			return []string{command.RetryableWriteError}
+		}
+	case Commit, Abort:
+		return []string{command.RetryableWriteError}
+	case FirstStatement, LaterStatement:
+		return []string{command.TransientTransactionError}
+	case GetMore:
+		if h.ChangeStream {
+			return []string{command.ResumableChangeStreamError}
+		}
+	}
+	return nil
+}
+
+// MaskFor says how to pass on a reply that has an error, after the last
+// attempt has been recorded.
+func MaskFor(h *History, last Outcome) (m command.Mask) {
+	if last == Refused || last == Unknown {
+		m.Note = "mongoroute: " + consequence(h) + ": "
+		if h.Class != Commit {
+			m.Add = labels(h)
+		}
+	}
+	if h.OwnNumber {
+		m.Strip = append(m.Strip, command.RetryableWriteError)
+	}
+	if h.MayHaveRun() && (h.Class == NumberedWrite || h.Class == OtherWrite) {
+		m.Strip = append(m.Strip, command.NoWritesPerformed, command.RetryableError)
+	}
+	return m
+}

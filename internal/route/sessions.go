@@ -1,0 +1,35 @@
+package route
+
+import (
+	"crypto/rand"
+
+	"github.com/mongoroute/mongoroute/internal/command"
+)
+
+// Sessions are the proxy's own logical sessions for one user. Each serves one
+// write at a time. One that a server has forgotten is still good, since its
+// numbers only rise.
+type Sessions struct {
+	idle []command.Number // the last that each has used
+}
+
+// Take returns a number that has never been used.
+func (s *Sessions) Take() (n command.Number) {
+	if last := len(s.idle) - 1; last >= 0 {
+		n, s.idle = s.idle[last], s.idle[:last]
+	} else {
+		_, _ = rand.Read(n.Session[:]) // it cannot fail
+		n.Session[6] = n.Session[6]&0x0f | 0x40
+		n.Session[8] = n.Session[8]&0x3f | 0x80
+	}
+	n.Transaction++
+	return n
+}
+
+// Return makes n's session available again, unless an attempt under it may
+// still be running: the next write would wait behind that one.
+func (s *Sessions) Return(n command.Number, h *History) {
+	if !h.MayHaveRun() {
+		s.idle = append(s.idle, n)
+	}
+}

@@ -1,0 +1,111 @@
+package proxy
+
+import (
+	"errors"
+	"io"
+	"net/netip"
+	"syscall"
+
+	"go.uber.org/zap"
+
+	"github.com/mongoroute/mongoroute/internal/hello"
+	"github.com/mongoroute/mongoroute/internal/list"
+	"github.com/mongoroute/mongoroute/internal/transport"
+)
+
+// client is one client connection. It has one request at a time, which keeps
+// its requests in order. It is kept small: most clients are idle.
+type client struct {
+	conn        transport.Conn
+	router      *router
+	listener    *listener
+	user        *user
+	request     *request     // nil between requests
+	translation *translation // nil unless an old opcode is being served or has left state
+	intro       *hello.Client
+	node        list.Node[*client]
+	peer        netip.AddrPort // zero on a Unix socket
+	id          int32
+	replyTo     int32 // the responseTo of the next reply
+	gone        bool  // it has hung up; what it sent without waiting may remain
+	dismissed   bool
+	spoke       bool // it has sent a message since shutdown last looked
+}
+
+func newClient(conn transport.Conn, rt *router, l *listener, peer netip.AddrPort) *client {
+	c := &client{conn: conn, router: rt, listener: l, user: rt.cluster.nobody, peer: peer, spoke: true}
+	c.id = rt.proxy.lastClientID.Add(1) & (1<<31 - 1)
+	c.node.Value = c
+	rt.clients.PushBack(&c.node)
+	return c
+}
+
+func (c *client) address() string {
+	if !c.peer.IsValid() {
+		return "unix"
+	}
+	return netip.AddrPortFrom(c.peer.Addr().Unmap(), c.peer.Port()).String()
+}
+
+func (c *client) log() *zap.Logger { return c.listener.log.With(zap.String("client", c.address())) }
+
+// left reports whether the client has hung up, even if its loop has not seen that yet.
+func (c *client) left() bool {
+	c.gone = c.gone || c.conn.PeerGone()
+	return c.gone
+}
+
+func (c *client) idle() bool { return c.request == nil && !c.conn.Backlogged() && !c.translating() }
+
+// proceed goes on to whatever follows a request, once its reply has been taken.
+func (c *client) proceed() {
+	switch {
+	case c.conn.Backlogged():
+	case c.dismissed:
+		c.conn.Close()
+	case c.translating():
+		c.runTranslated()
+	default:
+		c.conn.Resume()
+		if c.router.closingIdle && c.idle() {
+			c.conn.Close()
+		}
+	}
+}
+
+func (c *client) Drained() {
+	if c.request != nil {
+		c.request.resumeStream()
+	} else {
+		c.proceed()
+	}
+}
+
+func (c *client) Ended(cause error) {
+	if !errors.Is(cause, io.EOF) && !errors.Is(cause, syscall.ECONNRESET) && !errors.Is(cause, io.ErrUnexpectedEOF) {
+		c.log().Warn("closing a client", zap.Error(cause))
+	}
+	c.gone = true
+	if c.request != nil {
+		c.request.abandon()
+	} else {
+		c.proceed()
+	}
+}
+
+// dismiss has the client closed, by proceed, once it has its last reply.
+func (c *client) dismiss(cause error) {
+	c.log().Warn("closing a client", zap.Error(cause))
+	c.dismissed = true
+}
+
+func (c *client) Closed() {
+	c.node.Remove()
+	c.translation = nil
+	if wasGone := c.gone; !wasGone {
+		c.gone = true
+		if c.request != nil {
+			c.request.abandon()
+		}
+	}
+}

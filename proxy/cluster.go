@@ -1,0 +1,116 @@
+package proxy
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/hello"
+	"github.com/mongoroute/mongoroute/sdam"
+)
+
+// cluster is what a listener's clients are routed to. It turns each topology
+// snapshot into a view, and hands that to its router on each loop.
+type cluster struct {
+	proxy   *Proxy
+	name    string
+	log     *zap.Logger
+	routers []*router // by loop
+	nobody  *user     // clients that have not logged in
+
+	mu   sync.Mutex // held while a view is made
+	view atomic.Pointer[view]
+
+	heldRequests, heldBytes atomic.Int64
+}
+
+// view is all that routing knows at one moment. It never changes.
+type view struct {
+	sequence    uint64 // orders the cluster's views
+	config      *config.Cluster
+	deployment  *deployment
+	description *sdam.Description
+	members     []*member // parallel to description.Servers
+
+	face    hello.Face
+	version sdam.TopologyVersion // rises when face or leaving changes
+	leaving bool
+}
+
+func newCluster(p *Proxy, cfg *config.Cluster) *cluster {
+	c := &cluster{proxy: p, name: cfg.Name, log: p.log.With(zap.String("cluster", cfg.Name)), nobody: p.newUser()}
+	empty := &view{config: cfg, description: new(sdam.Description), face: hello.Default}
+	empty.version.ProcessID = p.processID
+	c.view.Store(empty)
+	for _, w := range p.workers {
+		c.routers = append(c.routers, newRouter(w, c, empty))
+	}
+	return c
+}
+
+// use makes d the cluster's deployment.
+func (c *cluster) use(d *deployment) {
+	c.change(func(v *view) { v.deployment = d })
+	d.start()
+}
+
+// refresh brings the view up to date with the topology.
+func (c *cluster) refresh() {
+	if v := c.view.Load(); v.description != v.deployment.topology.Description() {
+		c.change(func(*view) {})
+	}
+}
+
+// change publishes a view with edit's changes and the latest topology.
+func (c *cluster) change(edit func(*view)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.view.Load()
+	next := *old
+	next.sequence++
+	edit(&next)
+	next.description = next.deployment.topology.Description()
+	next.members = next.deployment.membersOf(&next)
+	next.face = lowestFace(next.members, old.face)
+	if next.face != old.face || next.leaving != old.leaving {
+		next.version.Counter++
+	}
+	c.view.Store(&next)
+	for _, rt := range c.routers {
+		rt.loop.Post(func() { rt.adopt(&next) })
+	}
+	next.deployment.followPrimary(&next)
+}
+
+// lowestFace counts a member that is down by what it last said, so that the
+// face neither flaps nor becomes unusable.
+func lowestFace(members []*member, fallback hello.Face) (face hello.Face) {
+	for _, m := range members {
+		face = face.Lowest(m.face)
+	}
+	if face == (hello.Face{}) {
+		return fallback
+	}
+	return face
+}
+
+// firstContactWait bounds how long start-up waits to learn the real face.
+const firstContactWait = 2 * time.Second
+
+// awaitFirstContact gives each cluster's members a moment to answer or fail, so
+// that the first clients are not shown a default.
+func (p *Proxy) awaitFirstContact() {
+	deadline := time.Now().Add(firstContactWait)
+	for _, c := range p.clusters {
+		for time.Now().Before(deadline) && slices.ContainsFunc(c.view.Load().description.Servers, unchecked) {
+			time.Sleep(2 * time.Millisecond)
+		}
+	}
+	p.onLoops(func(*worker) {}) // the views are adopted before this runs
+}
+
+func unchecked(s sdam.Server) bool { return !s.Type.Known() && s.Err == nil }

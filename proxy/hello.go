@@ -1,0 +1,64 @@
+package proxy
+
+import (
+	"time"
+
+	"github.com/mongoroute/mongoroute/internal/hello"
+)
+
+// greeting is a hello that is being served.
+type greeting struct {
+	hello.Request
+	stalled bool // the stream waits for the client to read
+}
+
+func (r *request) hello() {
+	c, v := r.client, r.router.view
+	h, err := hello.Parse(&r.cmd, v.version)
+	if err != nil {
+		r.reject(err)
+		return
+	}
+	if c.intro == nil {
+		c.intro = h.Client
+	}
+	h.Streams = h.Streams && !r.cmd.Unacknowledged()
+	r.greeting = &greeting{Request: h}
+	if h.Awaitable {
+		r.awaitChange()
+	} else {
+		r.greet()
+	}
+}
+
+// awaitChange waits until the client's topologyVersion is out of date.
+func (r *request) awaitChange() {
+	rt := r.router
+	if r.greeting.Seen != rt.view.version || rt.view.leaving {
+		r.greet()
+		return
+	}
+	rt.awaiting.PushBack(&r.node)
+	r.wakeUp(rt.loop.Now()+r.greeting.MaxAwait, r.greet)
+}
+
+// greet sends one reply, and for a stream waits again.
+func (r *request) greet() {
+	r.stopTimer()
+	r.node.Remove()
+	g, v := r.greeting, r.router.view
+	if v.leaving {
+		r.answer(hello.Leaving(v.version))
+		return
+	}
+	answer := hello.Answer{Face: v.face, Version: v.version, ConnectionID: r.client.id, Time: time.Now()}
+	if !g.Streams {
+		r.answer(answer.Document(&g.Request))
+		return
+	}
+	r.client.reply(answer.Document(&g.Request), true)
+	g.Seen = v.version
+	if g.stalled = r.client.conn.Backlogged(); !g.stalled {
+		r.awaitChange()
+	}
+}

@@ -1,0 +1,42 @@
+package proxy
+
+import (
+	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/hello"
+	"github.com/mongoroute/mongoroute/internal/pool"
+	"github.com/mongoroute/mongoroute/internal/uri"
+)
+
+// member is one server, for as long as it is in the topology.
+type member struct {
+	address    string
+	deployment *deployment
+	pool       *pool.Member
+	local      []*memberLoad // by loop
+	face       hello.Face    // what it last said while it bore data; guarded by cluster.mu
+}
+
+// memberLoad is one loop's work on a member.
+type memberLoad struct {
+	requests    int // waiting for a connection, or sent
+	quietSweeps int // since the last reply, while there were requests
+	_           [48]byte
+}
+
+func newMember(d *deployment, address string) *member {
+	m := &member{address: address, deployment: d}
+	var loops []pool.Loop
+	for _, w := range d.cluster.proxy.workers {
+		loops, m.local = append(loops, w.loop), append(m.local, new(memberLoad))
+	}
+	m.pool = pool.NewMember(loops, pool.Limits{}, m.dial)
+	return m
+}
+
+func poolLimits(o *uri.Options, c *config.Cluster) pool.Limits {
+	limits := pool.Limits{Min: o.MinPoolSize, Connecting: o.MaxConnecting, MaxIdle: o.MaxIdleTime}
+	limits.Max[pool.Ordinary] = o.MaxPoolSize
+	limits.Max[pool.LongWait] = c.Pool.LongWaits
+	limits.Max[pool.Reserve] = c.Pool.Reserve
+	return limits
+}

@@ -1,0 +1,40 @@
+package proxy
+
+import (
+	"github.com/mongoroute/mongoroute/internal/buffer"
+	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/opmsg"
+)
+
+// forward passes on a server's message with no copy.
+func (c *client) forward(message buffer.Ref, reply *command.Reply) {
+	if c.translating() {
+		c.take(c.translation.Continue(reply.Body))
+		return
+	}
+	message.B = opmsg.StripChecksum(message.B)
+	c.writeMsg(message)
+}
+
+// reply sends a body as the client's opcode requires. more says that another reply follows.
+func (c *client) reply(body []byte, more bool) {
+	if c.translating() {
+		c.take(c.translation.Continue(body))
+		return
+	}
+	var flags opmsg.Flags
+	if more {
+		flags = opmsg.MoreToCome
+	}
+	c.writeMsg(buffer.Borrow(opmsg.AppendMsg(nil, 0, 0, flags, body)))
+}
+
+// writeMsg addresses a reply. In a stream, each answers the one before.
+func (c *client) writeMsg(message buffer.Ref) {
+	id := c.router.messageID()
+	opmsg.SetIDs(message.B, id, c.replyTo)
+	c.replyTo = id
+	c.write(message)
+}
+
+func (c *client) write(message buffer.Ref) { c.conn.Send(message) }

@@ -1,0 +1,84 @@
+package proxy
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+const (
+	drainPoll = 10 * time.Millisecond
+	// quietTime is how long a client must have said nothing to be closed while
+	// others are still served. A request that crosses the close would fail.
+	quietTime = 500 * time.Millisecond
+)
+
+// Shutdown drains the proxy and stops it. New clients are refused and hello
+// reports ShutdownInProgress, so that drivers go elsewhere. Requests are served
+// for the configured grace, or until the clients have left or fallen quiet; then
+// running ones may finish. An error says how many were cut off because ctx or
+// the configured timeout ended first.
+func (p *Proxy) Shutdown(ctx context.Context) error {
+	defer p.stop()
+	ctx, cancel := context.WithTimeout(ctx, p.drain.Timeout)
+	defer cancel()
+	for _, c := range p.clusters {
+		c.change(func(v *view) { v.leaving = true })
+	}
+	p.closeListeners()
+	began, looked := time.Now(), time.Time{}
+	for {
+		closeQuiet, closeIdle := time.Since(looked) >= quietTime, time.Since(began) >= p.drain.Grace
+		if closeQuiet {
+			looked = time.Now()
+		}
+		clients, requests := p.dismissClients(closeQuiet, closeIdle)
+		if clients+requests == 0 {
+			return nil
+		}
+		select {
+		case <-time.After(drainPoll):
+		case <-ctx.Done():
+			if requests == 0 {
+				return nil
+			}
+			return fmt.Errorf("stopped with %d requests unfinished: %w", requests, ctx.Err())
+		}
+	}
+}
+
+// dismissClients closes the clients whose time has come, and counts what is left.
+func (p *Proxy) dismissClients(quiet, idle bool) (clients, requests int) {
+	p.onLoops(func(w *worker) {
+		if w.closingIdle = idle; quiet || idle {
+			w.clients.Each(func(c *client) {
+				if c.idle() && (idle || !c.spoke) {
+					c.conn.Close()
+				}
+				c.spoke = !c.idle()
+			})
+		}
+		clients += w.clients.Len()
+		for _, c := range p.clusters {
+			requests += c.routers[w.index].active
+		}
+	})
+	return clients, requests
+}
+
+func (p *Proxy) closeListeners() {
+	for _, l := range p.listeners {
+		_ = l.socket.Close() // it may be closed already
+	}
+}
+
+func (p *Proxy) stop() {
+	p.stopOnce.Do(func() {
+		p.closeListeners()
+		// Nothing may be sent again once its client cannot be told the outcome.
+		p.onLoops(func(w *worker) { w.clients.Each(func(c *client) { c.conn.Close() }) })
+		p.cancel()
+		p.background.Wait()
+		p.engine.Stop()
+	})
+}

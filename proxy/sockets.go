@@ -1,0 +1,118 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+
+	"github.com/mongoroute/mongoroute/internal/transport"
+	"github.com/mongoroute/mongoroute/internal/uri"
+	"github.com/mongoroute/mongoroute/internal/wire"
+	"github.com/mongoroute/mongoroute/sdam"
+)
+
+// sockets is the real network. Its work runs on goroutines of its own.
+type sockets struct {
+	proxy    *Proxy
+	options  *uri.Options
+	topology *sdam.Topology
+}
+
+func (s *sockets) watch(ctx context.Context, changed func()) {
+	s.topology.Start()
+	s.proxy.background.Go(func() {
+		defer s.topology.Close()
+		for {
+			_, newer := s.topology.Watch()
+			changed()
+			select {
+			case <-newer:
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+}
+
+func (s *sockets) connect(ctx context.Context, u *upstream) {
+	loop := u.router.loop
+	go func() {
+		conn, err := s.establish(ctx, u)
+		if err == nil {
+			err = loop.Enroll(transport.Socket{Conn: conn, Server: true}, u.connected)
+		}
+		if err != nil {
+			loop.Post(func() { u.dialFailed(err) })
+		}
+	}()
+}
+
+// establish dials and shakes hands, and tells discovery how that went.
+func (s *sockets) establish(parent context.Context, u *upstream) (net.Conn, error) {
+	ctx := parent
+	if s.options.ConnectTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(parent, s.options.ConnectTimeout)
+		defer cancel()
+	}
+	conn, err := s.dial(ctx, u.member.address)
+	if err == nil {
+		if err = s.shakeHands(ctx, conn, u); err == nil {
+			return conn, nil
+		}
+		_ = conn.Close()
+	}
+	if parent.Err() == nil {
+		s.topology.ReportError(appError(u, sdam.Connecting, err))
+	}
+	return nil, err
+}
+
+func appError(u *upstream, phase sdam.Phase, err error) sdam.AppError {
+	e := sdam.AppError{Address: u.member.address, Generation: u.generation, Phase: phase, Err: err}
+	if refusal, ok := errors.AsType[*wire.CommandError](err); ok {
+		e.Err, e.Reply = nil, []byte(refusal.Reply)
+	}
+	return e
+}
+
+func (s *sockets) dial(ctx context.Context, address string) (net.Conn, error) {
+	config, err := s.options.TLSConfig(address)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := wire.Dial(ctx, address)
+	if err != nil || config == nil {
+		return conn, err
+	}
+	secured, err := transport.Secure(ctx, conn, tls.Client, config)
+	if err != nil {
+		return nil, s.options.ExplainHandshake(err)
+	}
+	return secured, nil
+}
+
+func (s *sockets) shakeHands(ctx context.Context, conn net.Conn, u *upstream) error {
+	reply, err := wire.NewConn(conn).Command(ctx, wire.Handshake(s.options.AppName))
+	if err != nil {
+		return s.options.Explain(err)
+	}
+	if err := wire.Check(reply); err != nil {
+		return err
+	}
+	s.topology.ReportHandshake(u.member.address, u.generation, []byte(reply))
+	return nil
+}
+
+// probe counts any reply as an answer, even an error.
+func (s *sockets) probe(ctx context.Context, address string, done func(error)) {
+	go func() {
+		conn, err := s.dial(ctx, address)
+		if err == nil {
+			_, err = wire.NewConn(conn).Command(ctx, wire.Handshake(s.options.AppName))
+			_ = conn.Close()
+		}
+		done(err)
+	}()
+}
