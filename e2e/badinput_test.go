@@ -20,29 +20,22 @@ import (
 // secret stands for a document's contents or a password.
 const secret = "s3cr3t-contents"
 
-func TestAMessageThatCannotBeFramedClosesItsClientAloneWithALoggedReason(t *testing.T) {
+func TestAnImpossibleLengthClosesItsClientAloneWithALoggedReason(t *testing.T) {
 	t.Parallel()
 	a := behind(t, standalone(t).URI(), "loops: 1")
 	bystander := a.discovered()
-	for name, bad := range map[string]struct {
-		message []byte
-		reason  string
-	}{
-		"a length of zero":        {header(0, 1, opMsg), "length"},
-		"a negative length":       {header(-1, 1, opMsg), "length"},
-		"less than a header":      {header(headerSize-1, 1, opMsg), "length"},
-		"one byte over the limit": {header(largestMessage+1, 1, opMsg), "length"},
-		"an unknown opcode":       {append(header(headerSize+4, 1, 4242), u32(0)...), "opcode"},
+	for name, length := range map[string]int{
+		"zero": 0, "negative": -1, "less than a header": headerSize - 1, "one byte over the limit": largestMessage + 1,
 	} {
 		t.Run(name, func(t *testing.T) {
 			logged := len(a.proxy.Log())
 			c := dial(t, a.proxy.Address, a.db)
-			c.write(bad.message)
+			c.write(header(length, 1, opMsg))
 			if m, open := c.next(); open {
 				t.Fatalf("want the connection closed, got %s", m.body)
 			}
 			mongotest.Eventually(t, "the reason in the log", func(context.Context) error {
-				if log := a.proxy.Log()[logged:]; !strings.Contains(log, bad.reason) {
+				if log := a.proxy.Log()[logged:]; !strings.Contains(log, "length") {
 					return errors.New(log)
 				}
 				return nil
@@ -82,6 +75,7 @@ func TestADamagedMessageGetsAnErrorAndIsNotRun(t *testing.T) {
 		"no $db":                      {c.msg(0, damage(whole, "$db", "_db")), anyCode},
 		"an unknown section kind":     {c.msg(0, whole, []byte{7}, documents[1:]), anyCode},
 		"an unknown required flag":    {c.msg(1<<5, whole), anyCode},
+		"an unknown opcode":           {c.frame(4242, u32(0), whole), anyCode},
 		"a wrong checksum":            {damage(c.msg(checksumPresent, whole), "\x02s\x00", "\x02t\x00"), anyCode},
 	} {
 		t.Run(name, func(t *testing.T) {

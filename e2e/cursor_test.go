@@ -43,8 +43,8 @@ func TestAGetMoreFollowsItsCursorNotItsReadPreference(t *testing.T) {
 	a.seed(2)
 	c := a.dial()
 	for _, open := range [][]any{
-		{"find", coll, "batchSize", 0},
-		{"aggregate", coll, "pipeline", bson.A{}, "cursor", doc("batchSize", 0)},
+		{"find", coll, "sort", doc("_id", 1), "batchSize", 0},
+		{"aggregate", coll, "pipeline", bson.A{doc("$sort", doc("_id", 1))}, "cursor", doc("batchSize", 0)},
 	} {
 		cursor := cursorID(t, c.run(append(open, "$readPreference", secondaryIn("north"))...))
 		c.nextIs(cursor, 0, "$readPreference", secondaryIn("west"))

@@ -15,11 +15,13 @@ func TestATransactionSpansConnectionsAndInstances(t *testing.T) {
 			a := behind(t, uri(t)+wideWindow, "loops: 2")
 			b := a.secondInstance()
 			outside := a.dial()
-			outside.ok(append(insertOf(numbered(2)...), "writeConcern", doc("w", "majority"))...)
+			seeded := outside.ok(append(insertOf(numbered(2)...), "writeConcern", doc("w", "majority"))...)
 			// Enough sessions that chance alone does not keep each on one mongos.
 			for round := range 8 {
 				x := newTransaction()
-				a.dial().ok(x.with(updateOf(0, doc("$inc", doc("v", 1)))...)...)
+				// As drivers do: a mongos whose clock is behind the database's creation aborts the transaction.
+				first := append(updateOf(0, doc("$inc", doc("v", 1))), "$clusterTime", seeded.Lookup("$clusterTime"))
+				a.dial().ok(x.with(first...)...)
 				b.dial().ok(x.with(updateOf(1, doc("$inc", doc("v", -1)))...)...)
 				cursor := a.dial().openCursor(x.with()...)
 				b.dial().nextIs(cursor, 0, x.with()...)
