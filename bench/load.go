@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/mongoroute/mongoroute/internal/mongotest"
 )
 
 // load is a closed loop: each client sends again as soon as it has its reply.
@@ -24,12 +26,15 @@ const (
 	besidePause = time.Millisecond
 	// connecting is how many clients connect at once: well inside a listen queue.
 	connecting = 16
+	// warmReplies makes the warm-up outlast the first queue, however long that is.
+	warmReplies = 2
 )
 
 // crowd is the clients of one round.
 type crowd struct {
 	busy, beside, idle []*client
 	measuring, stopped atomic.Bool
+	warm               atomic.Int64 // clients that have had warmReplies in this drive
 }
 
 // steady measures a load once it has warmed up.
@@ -52,7 +57,7 @@ func steady(l load) measurement {
 			}
 		}
 		var w window
-		if err := c.drive(ctx, func(ctx context.Context) error { return w.observe(ctx, t, &c.measuring) }); err != nil {
+		if err := c.drive(ctx, func(ctx context.Context) error { return w.observe(ctx, t, &c) }); err != nil {
 			return nil, err
 		}
 		return got, errors.Join(c.count(w, got), c.checkIdle())
@@ -78,7 +83,7 @@ func (t trial) connectAll(ctx context.Context, first, n int, w work) ([]*client,
 // yet collected included. The busy ones run first, so that pools and buffers
 // that do not depend on the idle ones are already there.
 func (c *crowd) addIdle(ctx context.Context, t trial) (bytesEach float64, err error) {
-	if err := c.drive(ctx, func(ctx context.Context) error { return sleep(ctx, t.warmUp) }); err != nil {
+	if err := c.drive(ctx, func(ctx context.Context) error { return c.warmUp(ctx, t.warmUp) }); err != nil {
 		return 0, err
 	}
 	before, err := privateMemory(t.front.pid)
@@ -106,6 +111,7 @@ func (c *crowd) checkIdle() error {
 // drive keeps the clients sending until during returns, then lets each have its last reply.
 func (c *crowd) drive(ctx context.Context, during func(context.Context) error) error {
 	c.stopped.Store(false)
+	c.warm.Store(0)
 	c.setDeadlines(time.Time{})
 	group, ctx := errgroup.WithContext(ctx)
 	for _, busy := range c.busy {
@@ -129,7 +135,7 @@ func (c *crowd) drive(ctx context.Context, during func(context.Context) error) e
 // send counts each reply that arrives while the round is being measured.
 func (c *crowd) send(from *client, pause time.Duration) error {
 	var one tally
-	for !c.stopped.Load() {
+	for n := 1; !c.stopped.Load(); n++ {
 		one = tally{}
 		took, err := from.exchange(&one)
 		if err != nil {
@@ -139,9 +145,24 @@ func (c *crowd) send(from *client, pause time.Duration) error {
 			t.latencies = append(t.latencies, took)
 			t.add(one)
 		}
+		if n == warmReplies {
+			c.warm.Add(1)
+		}
 		time.Sleep(pause)
 	}
 	return nil
+}
+
+func (c *crowd) warmUp(ctx context.Context, least time.Duration) error {
+	if err := sleep(ctx, least); err != nil {
+		return err
+	}
+	return mongotest.Wait(ctx, "every client to be served", func(context.Context) error {
+		if cold := int64(len(c.busy)+len(c.beside)) - c.warm.Load(); cold > 0 {
+			return fmt.Errorf("%d have had fewer than %d replies", cold, warmReplies)
+		}
+		return nil
+	})
 }
 
 func (t *tally) add(other tally) {

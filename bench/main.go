@@ -59,7 +59,7 @@ func parseFlags(args []string) (settings, error) {
 	flags.BoolVar(&s.list, "list", false, "list the scenarios and exit")
 	flags.IntVar(&s.rounds, "rounds", 5, "rounds for each contender")
 	flags.DurationVar(&s.duration, "duration", 3*time.Second, "the measured part of a round")
-	flags.DurationVar(&s.warmUp, "warmup", time.Second, "load before the measured part")
+	flags.DurationVar(&s.warmUp, "warmup", time.Second, "the least time under load before the measured part")
 	flags.StringVar(&s.out, "out", "bench/results", "the `folder` for results.md, results.json and results.svg")
 	flags.StringVar(&s.binary, "proxy", "", "the mongoroute `binary` (default: build one)")
 	flags.DurationVar(&s.profile, "profile", 0, "run one scenario's one contender for this long, and print its process id for perf record")
@@ -95,6 +95,9 @@ func run(ctx context.Context, s settings, out io.Writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, r.close()) }()
 	results, err := r.runAll(ctx, chosen)
+	if err != nil && ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
 	// What was measured before a failure is still worth having.
 	if len(results.Scenarios) > 0 {
 		_, printErr := io.WriteString(out, results.markdown())

@@ -109,6 +109,9 @@ func (r *rig) runRounds(ctx context.Context, s scenario) (map[string][]sample, e
 }
 
 func (r *rig) runRound(ctx context.Context, s scenario, c contender) (sample, error) {
+	if err := r.upstream.settle(ctx); err != nil {
+		return nil, err
+	}
 	f, err := c.start(ctx, r, s)
 	if err != nil {
 		return nil, err
@@ -128,7 +131,7 @@ func (r *rig) useUpstream(ctx context.Context, kind *upstreamKind) (err error) {
 	if err := errors.Join(r.stopUpstream(), r.shareCores(kind.isolated)); err != nil {
 		return err
 	}
-	runtime.GOMAXPROCS(max(len(r.backCores), kind.threads))
+	runtime.GOMAXPROCS(len(r.backCores))
 	if r.upstream, err = kind.start(ctx, r); err != nil {
 		return err
 	}

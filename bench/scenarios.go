@@ -66,7 +66,7 @@ func bulk(name, what string, l load) scenario {
 	l.beside = find(smallDocument)
 	return scenario{
 		name: name, title: fmt.Sprintf("%s, instant responder, %d clients and a small find beside them", what, l.clients),
-		upstream: bulkResponder, contenders: threeWays,
+		upstream: responder, contenders: threeWays,
 		measure: steady(l),
 		columns: bulkColumns, plot: throughput,
 		targets: []target{atLeast(0.9, throughput, haproxy), atMost(2, besideP99, haproxy)},

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -19,33 +18,29 @@ type upstreamKind struct {
 	start func(ctx context.Context, r *rig) (*upstream, error)
 	// isolated gives the contender a core to itself, and all else the others.
 	isolated bool
-	// threads is the least GOMAXPROCS for the clients and the responder. With
-	// one, a small request would wait in Go's run queue while a large message is
-	// copied, and its latency would say nothing of the contender.
-	threads int
 }
 
 type upstream struct {
 	description string
 	address     string
 	uri         string
+	mongod      *mongotest.Server // nil for the responder
 	mongos      *mongotest.Server // nil unless the upstream is a shard
 	clusterTime bsoncore.Document // for the clients to pass along, as drivers do
 	close       func() error
 }
 
 var (
-	responder     = &upstreamKind{start: startResponder, isolated: true}
-	bulkResponder = &upstreamKind{start: startResponder, isolated: true, threads: 8}
-	realMongod    = &upstreamKind{start: startMongod}
-	realShard     = &upstreamKind{start: startShard}
+	responder  = &upstreamKind{start: startResponder, isolated: true}
+	realMongod = &upstreamKind{start: startMongod}
+	realShard  = &upstreamKind{start: startShard}
 )
 
 func startResponder(ctx context.Context, r *rig) (*upstream, error) {
 	c, err := startChild(ctx, r.dir, r.backCores, func(address string) (*exec.Cmd, error) {
 		self, err := os.Executable()
 		cmd := exec.Command(self)
-		cmd.Env = append(os.Environ(), responderVariable+"="+address, fmt.Sprint("GOMAXPROCS=", runtime.GOMAXPROCS(0)))
+		cmd.Env = append(os.Environ(), responderVariable+"="+address)
 		return cmd, err
 	})
 	if err != nil {
@@ -89,6 +84,7 @@ func realUpstream(set *mongotest.ReplicaSet, closeAll func() error) *upstream {
 		description: fmt.Sprintf("MongoDB %s, a replica set of one. Clients, contender and server share all cores.", primary.MongoDB.Version),
 		address:     primary.Address,
 		uri:         set.URI(),
+		mongod:      primary,
 		close:       closeAll,
 	}
 }
@@ -115,4 +111,23 @@ func (u *upstream) readClusterTime(ctx context.Context) error {
 		err = errors.New("the upstream's hello has no $clusterTime")
 	}
 	return errors.Join(err, conn.Close())
+}
+
+// settle waits until a real server has dropped the last round's thousands of
+// connections, so that ending their threads is not charged to the next round.
+func (u *upstream) settle(ctx context.Context) error {
+	const few = 500 // above what a mongos keeps open
+	if u.mongod == nil {
+		return nil
+	}
+	return mongotest.Wait(ctx, "the server to drop the last round's connections", func(ctx context.Context) error {
+		status, err := u.mongod.Command(ctx, "admin", mongotest.Doc("serverStatus", 1))
+		if err != nil {
+			return err
+		}
+		if open := status.Lookup("connections", "current").AsInt64(); open > few {
+			return fmt.Errorf("%d are open", open)
+		}
+		return nil
+	})
 }

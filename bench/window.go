@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math"
 	"slices"
-	"sync/atomic"
 	"time"
 )
 
@@ -15,8 +14,8 @@ type window struct {
 	cpu     time.Duration // the contender's; 0 for direct connections
 }
 
-func (w *window) observe(ctx context.Context, t trial, measuring *atomic.Bool) error {
-	if err := sleep(ctx, t.warmUp); err != nil {
+func (w *window) observe(ctx context.Context, t trial, c *crowd) error {
+	if err := c.warmUp(ctx, t.warmUp); err != nil {
 		return err
 	}
 	if t.profile > 0 && t.front.pid != 0 {
@@ -24,9 +23,9 @@ func (w *window) observe(ctx context.Context, t trial, measuring *atomic.Bool) e
 	}
 	before, beforeErr := t.front.cpuTime()
 	start := time.Now()
-	measuring.Store(true)
+	c.measuring.Store(true)
 	err := sleep(ctx, t.duration)
-	measuring.Store(false)
+	c.measuring.Store(false)
 	w.elapsed = time.Since(start)
 	after, afterErr := t.front.cpuTime()
 	w.cpu = after - before
