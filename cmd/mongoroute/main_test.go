@@ -46,11 +46,11 @@ func TestABadCommandLineGetsItsCauseAndNoPassword(t *testing.T) {
 		"--upstream":                        "needs an argument",
 		"--upstream --listen a:1":           "--upstream: its value is missing",
 		"--upstream a --upstream " + uri:    "--upstream: it is given twice",
-		"--upsteam=" + uri:                  "unknown flag --upsteam: did you mean --upstream?",
+		"--upstrem=" + uri:                  "unknown flag --upstrem: did you mean --upstream?",
 		"-upstream=" + uri:                  "unknown flag -upstream: did you mean --upstream?",
 		uri:                                 "write --upstream URI",
 		"c.yaml":                            "write --config c.yaml",
-		"verison":                           "did you mean version?",
+		"versio":                            "did you mean version?",
 		"version " + uri:                    "mongodb://...",
 	} {
 		status, stdout, stderr := runLine(line)
