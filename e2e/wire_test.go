@@ -135,5 +135,5 @@ func TestAFastUnacknowledgedLoaderLosesNothing(t *testing.T) {
 		loader.write(loader.unacknowledged(0, insertOf(doc("_id", i, "blob", blob))...))
 	}
 	must(t, loader.conn.Close())
-	awaitCount(t, "documents", documents, func() int { return server.count() })
+	awaitCount(t, "documents", documents, func() int { return number(t, server.ok("count", coll), "n") })
 }

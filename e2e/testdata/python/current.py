@@ -5,7 +5,7 @@ import unittest
 
 import gridfs
 from pymongo import CursorType, DeleteOne, InsertOne, MongoClient, ReturnDocument, UpdateOne, WriteConcern
-from pymongo.errors import DuplicateKeyError, OperationFailure
+from pymongo.errors import DuplicateKeyError, InvalidOperation, OperationFailure
 from pymongo.read_preferences import Primary, Secondary
 from pymongo.server_api import ServerApi
 
@@ -46,7 +46,10 @@ class Application(unittest.TestCase):
     def test_exhaust_cursor(self):
         self.coll.insert_many(numbered(100))
         cursor = self.coll.find(sort=[("_id", 1)], batch_size=7, cursor_type=CursorType.EXHAUST)
-        self.assertEqual(list(cursor), numbered(100))
+        if self.client.server_info()["versionArray"] >= [7, 1]:
+            self.assertEqual(list(cursor), numbered(100))
+        else:  # the driver asks no older mongos for a stream
+            self.assertRaisesRegex(InvalidOperation, "mongos", list, cursor)
 
     def test_tailable_cursor(self):
         self.db.create_collection(self.coll.name, capped=True, size=65536).insert_one({"_id": 0})
