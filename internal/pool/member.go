@@ -67,8 +67,8 @@ type Member struct {
 	pools   map[uint64]*pool
 	open    [lanes]int // connections, including those being made
 	starved []*pool    // those that only Total holds back, longest first
-	// neediest mirrors starved[0], for the loops to read without the lock.
-	neediest atomic.Pointer[pool]
+	// starving says, without the lock, whether starved has any.
+	starving atomic.Bool
 }
 
 // local is one loop's side of a Member.
@@ -78,6 +78,7 @@ type local struct {
 	generation uint64
 	ready      bool
 	closed     bool
+	evicting   atomic.Bool // a task to evict is posted; any loop may set it
 }
 
 // NewMember returns a Member with no connections. dial starts to connect c, on

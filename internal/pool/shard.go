@@ -99,7 +99,9 @@ func (s *Shard) publishWaiters() {
 	if before := s.waiting.Swap(now); before == 0 && now > 0 {
 		s.pool.waitingShards.Add(1)
 	} else if before > 0 && now == 0 {
-		s.pool.waitingShards.Add(-1)
+		if m := s.pool.member; s.pool.waitingShards.Add(-1) == 0 && m.starving.Load() {
+			m.satisfied(s.pool)
+		}
 	}
 }
 
@@ -178,7 +180,7 @@ func (s *Shard) place(c *Conn) {
 			return
 		}
 	}
-	if s.owesPlace(w.since-userSlack) && !c.fresh {
+	if !c.fresh && s.owesPlace(w.since-userSlack) {
 		c.close(errEvicted)
 		return
 	}
@@ -190,11 +192,11 @@ func (s *Shard) place(c *Conn) {
 // owesPlace reports whether another pool has been starved since before the given time.
 func (s *Shard) owesPlace(before time.Duration) bool {
 	m := s.pool.member
-	p := m.neediest.Load()
-	if p == nil || p == s.pool {
+	if !m.starving.Load() {
 		return false
 	}
-	return p.waitingSince() < before && m.placeWanted() == p
+	p := m.creditor(s.pool)
+	return p != nil && p.waitingSince() < before
 }
 
 func (s *Shard) rest(c *Conn) {
@@ -205,9 +207,7 @@ func (s *Shard) rest(c *Conn) {
 	if s.pool.waitingShards.Load() > 0 {
 		s.share()
 	}
-	if s.pool.member.neediest.Load() != nil {
-		s.pool.member.evictIdle(s.index)
-	}
+	s.pool.member.evictIdle(s.index)
 }
 
 func (s *Shard) dial(waiters bool) bool {

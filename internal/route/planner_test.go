@@ -1,0 +1,124 @@
+package route
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/sdam"
+)
+
+func describe(topology sdam.TopologyType, wire int, types ...sdam.ServerType) *sdam.Description {
+	d := &sdam.Description{Type: topology, HeartbeatFrequency: 10 * time.Second}
+	for i, t := range types {
+		d.Servers = append(d.Servers, sdam.Server{Address: fmt.Sprintf("%c:1", 'a'+i), Type: t, MaxWireVersion: wire})
+	}
+	return d
+}
+
+func plannerOf(d *sdam.Description) *Planner {
+	p := NewPlanner(rand.New(rand.NewPCG(1, 2)), func(int) int { return 0 })
+	p.Use(d, 15*time.Millisecond)
+	return p
+}
+
+func TestWhatMustReachThePrimaryDoesSoWhateverItPrefers(t *testing.T) {
+	const primary, secondary = 0, 1
+	for _, c := range []struct {
+		fields     string
+		wire, want int
+	}{
+		{`'find':'c'`, 25, secondary},
+		{`'neverHeardOf':1`, 25, secondary},
+		{`'insert':'c'`, 25, primary},
+		{`'create':'c'`, 25, primary},
+		{`'find':'c','autocommit':false`, 25, primary},
+		{`'find':'c','readConcern':{'level':'linearizable'}`, 25, primary},
+		{`'aggregate':'c','pipeline':[{'$out':'d'}]`, 13, secondary},
+		{`'aggregate':'c','pipeline':[{'$out':'d'}]`, 12, primary},
+	} {
+		p := plannerOf(describe(sdam.ReplicaSetWithPrimary, c.wire, sdam.RSPrimary, sdam.RSSecondary))
+		if got, err := p.Choose(request(t, `{`+c.fields+`,'$readPreference':{'mode':'secondary'}}`), &Aim{}); got != c.want || err != nil {
+			t.Errorf("%s at wire version %d went to %d (%v), want %d", c.fields, c.wire, got, err, c.want)
+		}
+	}
+}
+
+func TestTheCacheFollowsTheDescriptionAndStaysBounded(t *testing.T) {
+	r := request(t, `{'find':'c','$readPreference':{'mode':'secondary'}}`)
+	p := plannerOf(describe(sdam.ReplicaSetWithPrimary, 25, sdam.RSPrimary, sdam.RSSecondary))
+	before, _ := p.Choose(r, &Aim{})
+	p.Use(describe(sdam.ReplicaSetWithPrimary, 25, sdam.RSSecondary, sdam.RSPrimary), 0)
+	if now, _ := p.Choose(r, &Aim{}); before != 1 || now != 0 {
+		t.Errorf("chose %d, then %d", before, now)
+	}
+	for i := range 2 * maxCached {
+		_, _ = p.Choose(request(t, fmt.Sprintf(`{'find':'c','$readPreference':{'mode':'nearest','tags':[{'n':'%d'}]}}`, i)), &Aim{})
+	}
+	if len(p.cache) > maxCached {
+		t.Errorf("%d read preferences are cached", len(p.cache))
+	}
+}
+
+func TestAStandaloneGetsNoNumberAndSoNoRepeat(t *testing.T) {
+	r, edits := request(t, `{'insert':'c','txnNumber':1}`), command.Edits{}
+	if class := plannerOf(describe(sdam.Single, 25, sdam.Standalone)).Adapt(r, Classify(r), sdam.Standalone, &edits); class != OtherWrite || !edits.StripNumber {
+		t.Errorf("class %d, edits %+v", class, edits)
+	}
+}
+
+func TestRendezvousSpreadsSessionsAndMovesOnlyThoseOfALostRouter(t *testing.T) {
+	all := describe(sdam.Sharded, 25, sdam.Mongos, sdam.Mongos, sdam.Mongos)
+	fewer := describe(sdam.Sharded, 25, sdam.Mongos, sdam.Mongos, sdam.Unknown)
+	var counts [3]int
+	for i := range 3000 {
+		session := [16]byte{byte(i), byte(i >> 8)}
+		chosen := rendezvous(all, session, nil)
+		counts[chosen]++
+		if then := rendezvous(fewer, session, nil); chosen != 2 && then != chosen || then != rendezvous(all, session, []string{"c:1"}) {
+			t.Fatalf("session %d moved from %d to %d", i, chosen, then)
+		}
+	}
+	if slices.Min(counts[:]) < 900 {
+		t.Errorf("sessions for each router: %v", counts)
+	}
+}
+
+func TestCursorsAreSoughtOnEveryMemberThatCouldHaveOne(t *testing.T) {
+	d := describe(sdam.ReplicaSetWithPrimary, 25, sdam.Unknown, sdam.RSSecondary, sdam.RSPrimary, sdam.RSArbiter, sdam.Unknown)
+	d.Servers[2].Arbiters = []string{"d:1", "e:1"}
+	if got, want := CursorHolders(d), []string{"c:1", "b:1", "a:1"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestPinsExpireButALostCursorIsRefusedUntilItIsKilled(t *testing.T) {
+	pins := NewPins()
+	for id, c := range []Cursor{{}, {Lost: true, Killed: true}, {Lost: true}} {
+		pins.Cursors.Update(int64(id), 0, func(Cursor, bool) (Cursor, bool) { return c, true })
+	}
+	pins.Transactions.Update(TransactionKey{}, time.Minute, func(Transaction, bool) (Transaction, bool) { return Transaction{}, true })
+	left := func(now time.Duration) [2]int {
+		for range Sweeps {
+			pins.Expire(now, time.Minute, time.Minute)
+		}
+		return [2]int{pins.Cursors.Count(func(Cursor) bool { return true }), pins.Transactions.Count(func(Transaction) bool { return true })}
+	}
+	if got := [][2]int{left(time.Second), left(time.Minute), left(lostCursorTimeout)}; !slices.Equal(got, [][2]int{{3, 1}, {1, 1}, {0, 0}}) {
+		t.Errorf("cursors and transactions left: %v", got)
+	}
+}
+
+func TestASessionServesOneWriteAtATimeAndIsRetiredAfterAnUnknownOutcome(t *testing.T) {
+	var s Sessions
+	first, second := s.Take(), s.Take()
+	s.Return(first, after(NumberedWrite, Refused))
+	s.Return(second, after(NumberedWrite, Unknown))
+	again, fresh := s.Take(), s.Take()
+	if again != (command.Number{Session: first.Session, Transaction: 2}) || first.Session == second.Session || fresh.Session == second.Session {
+		t.Errorf("got %v and %v after %v and %v", again, fresh, first, second)
+	}
+}

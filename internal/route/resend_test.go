@@ -1,0 +1,187 @@
+package route
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/opmsg"
+	"github.com/mongoroute/mongoroute/sdam"
+)
+
+func message(t *testing.T, json string) []byte {
+	t.Helper()
+	var body bson.Raw
+	if err := bson.UnmarshalExtJSON([]byte(strings.ReplaceAll(json, "'", `"`)), false, &body); err != nil {
+		t.Fatal(err)
+	}
+	return opmsg.AppendMsg(nil, 1, 0, 0, body)
+}
+
+func request(t *testing.T, json string) *command.Request {
+	t.Helper()
+	r := new(command.Request)
+	if err := r.Parse(message(t, json)); err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+func after(class Class, outcomes ...Outcome) *History {
+	h := &History{Class: class}
+	for _, o := range outcomes {
+		h.Record(o)
+	}
+	return h
+}
+
+func TestEachCellOfTheTable(t *testing.T) {
+	const txn = `'txnNumber':1,'autocommit':false`
+	const no, same, yes = GiveUp, SameServer, AnyServer
+	for _, row := range []struct {
+		request                        string
+		neverWritten, refused, unknown Verdict
+	}{
+		{`{'find':'c'}`, yes, yes, yes},
+		{`{'aggregate':'c','pipeline':[{'$match':{}}]}`, yes, yes, yes},
+		{`{'mapReduce':'c','out':{'inline':1}}`, yes, yes, yes},
+		{`{'insert':'c','txnNumber':1}`, yes, yes, yes},
+		{`{'update':'c','updates':[{'q':{}},{'q':{}}],'txnNumber':1}`, yes, yes, yes},
+		{`{'insert':'c'}`, yes, yes, no},
+		{`{'update':'c','updates':[{'multi':true}],'txnNumber':1}`, yes, yes, no},
+		{`{'delete':'c','deletes':[{'limit':0}],'txnNumber':1}`, yes, yes, no},
+		{`{'createIndexes':'c','txnNumber':1}`, yes, yes, no},
+		{`{'aggregate':'c','pipeline':[{'$out':'d'}]}`, yes, yes, no},
+		{`{'aggregate':'c','pipeline':[{'$merge':'d'}],'txnNumber':1}`, yes, yes, no},
+		{`{'mapreduce':'c','out':'d'}`, yes, yes, no},
+		{`{'neverHeardOf':1,'txnNumber':1}`, yes, yes, no},
+		{`{'find':'c','startTransaction':true,` + txn + `}`, yes, yes, no},
+		{`{'insert':'c','startTransaction':true,` + txn + `}`, yes, yes, no},
+		{`{'find':'c',` + txn + `}`, same, no, no},
+		{`{'insert':'c',` + txn + `}`, same, no, no},
+		{`{'getMore':1,` + txn + `}`, same, no, no},
+		{`{'commitTransaction':1,` + txn + `}`, yes, yes, yes},
+		{`{'abortTransaction':1,` + txn + `}`, yes, yes, yes},
+		{`{'getMore':1}`, same, no, no},
+		{`{'replSetStepDown':1}`, same, no, no},
+		{`{'shutdown':1}`, same, no, no},
+		{`{'killOp':1}`, same, no, no},
+		{`{'fsync':1}`, same, no, no},
+	} {
+		class := Classify(request(t, row.request))
+		for outcome, want := range map[Outcome]Verdict{Answered: no, NeverWritten: row.neverWritten, Refused: row.refused, Unknown: row.unknown} {
+			if got := Resend(after(class, outcome), outcome, 2); got != want {
+				t.Errorf("%s after outcome %d: verdict %d, want %d", row.request, outcome, got, want)
+			}
+		}
+		if Resend(after(class, Overloaded), Overloaded, 2) == no {
+			t.Errorf("%s is not sent again after it was shed", row.request)
+		}
+	}
+}
+
+func TestRepeatsAreBounded(t *testing.T) {
+	for _, outcome := range []Outcome{Unknown, Overloaded} {
+		if Resend(after(Read, outcome, Refused, outcome), outcome, 2) != AnyServer || Resend(after(Read, outcome, outcome, outcome), outcome, 2) != GiveUp {
+			t.Errorf("outcome %d is not followed by exactly two repeats", outcome)
+		}
+	}
+	h := after(Read, Unknown)
+	if h.Streamed = true; Resend(h, Unknown, 2) != GiveUp {
+		t.Error("a read is repeated after part of its answer was passed on")
+	}
+}
+
+func TestOnlyADispatchersExactWordsProveARefusal(t *testing.T) {
+	fault := func(code int, text string) string { return fmt.Sprintf(`'code':%d,'errmsg':'%s'`, code, text) }
+	cases := map[string]Outcome{
+		`{'ok':1}`: Answered,
+		`{'ok':0,` + fault(11000, "not master") + `}`:                          Answered,
+		`{'ok':1,'writeConcernError':{` + fault(64, "timed out") + `}}`:        Answered,
+		`{'ok':0,` + fault(10107, "not primary") + `}`:                         Refused,
+		`{'ok':0,` + fault(10107, "not master") + `}`:                          Refused,
+		`{'ok':0,` + fault(13435, "not primary and secondaryOk=false") + `}`:   Refused,
+		`{'ok':0,` + fault(13436, "node is recovering") + `}`:                  Refused,
+		`{'ok':0,` + fault(10107, "Not primary while creating a.b") + `}`:      Unknown,
+		`{'ok':0,` + fault(10107, "merge :: caused by :: not primary") + `}`:   Unknown,
+		`{'ok':1,'writeErrors':[{` + fault(10107, "not primary") + `}]}`:       Unknown,
+		`{'ok':1,'writeConcernError':{` + fault(10107, "not primary") + `}}`:   Unknown,
+		`{'ok':1,'nErrors':1,'cursor':{'firstBatch':[{'ok':0,'code':11602}]}}`: Unknown,
+		`{'ok':1,'cursor':{'firstBatch':[{'ok':0,'code':11602}]}}`:             Answered,
+		`{'ok':0,'errorLabels':['SystemOverloadedError','RetryableError']}`:    Overloaded,
+		`{'ok':0,'code':462,'errorLabels':['SystemOverloadedError']}`:          Answered,
+	}
+	for _, code := range []int{189, 11600, 11602, 91, 6, 10058} {
+		cases[`{'ok':0,`+fault(code, "not primary")+`}`] = Unknown
+	}
+	for json, want := range cases {
+		var reply command.Reply
+		if err := reply.Parse(message(t, json)); err != nil {
+			t.Fatal(err)
+		}
+		if got := Judge(&reply, sdam.RSPrimary); got != want {
+			t.Errorf("%s: outcome %d, want %d", json, got, want)
+		}
+		if Judge(&reply, sdam.Mongos) == Refused {
+			t.Errorf("%s proves a refusal when a mongos says it", json)
+		}
+	}
+}
+
+func TestAFailureSaysHowFarTheRequestGot(t *testing.T) {
+	own := after(NumberedWrite, Unknown)
+	own.OwnNumber = true
+	stream := after(GetMore, Unknown)
+	stream.ChangeStream = true
+	for _, c := range []struct {
+		history *History
+		text    string
+		labels  []string
+	}{
+		{after(OtherWrite, Refused), "was not run", nil},
+		{after(OtherWrite, Unknown), "outcome is unknown", nil},
+		{after(NumberedWrite, NeverWritten), "was not run", []string{"RetryableWriteError", "NoWritesPerformed"}},
+		{after(NumberedWrite, Unknown, Refused), "outcome is unknown", []string{"RetryableWriteError"}},
+		{own, "outcome is unknown", nil},
+		{after(FirstStatement, Unknown), "run again", []string{"TransientTransactionError"}},
+		{after(LaterStatement, Refused), "was not run", []string{"TransientTransactionError"}},
+		{after(Commit, Unknown), "outcome is unknown", []string{"RetryableWriteError"}},
+		{after(Commit, NeverWritten), "was not run", []string{"RetryableWriteError"}},
+		{stream, "cursor is closed", []string{"ResumableChangeStreamError"}},
+	} {
+		e := Failure(c.history, command.HostUnreachable, "why")
+		if !strings.Contains(e.Message, c.text) || !slices.Equal(e.Labels, c.labels) {
+			t.Errorf("%+v: %q with %v, want %q with %v", c.history, e.Message, e.Labels, c.text, c.labels)
+		}
+	}
+}
+
+func TestAReplyAfterAnUnknownAttemptNeverSaysThatNothingHappened(t *testing.T) {
+	h := after(NumberedWrite, Unknown, Answered)
+	if got := MaskFor(h, Answered).Strip; !slices.Equal(got, []string{"NoWritesPerformed", "RetryableError"}) {
+		t.Errorf("strips %v", got)
+	}
+	if h.OwnNumber = true; !slices.Contains(MaskFor(h, Answered).Strip, "RetryableWriteError") {
+		t.Error("a client with no number is told that it can retry")
+	}
+	if m := MaskFor(after(Commit, Unknown, Unknown), Unknown); m.Add != nil || m.Strip != nil {
+		t.Errorf("a commit's labels are changed: %+v", m)
+	}
+}
+
+func TestOverloadBackoffDoublesUpToItsBound(t *testing.T) {
+	got := []time.Duration{
+		OverloadBackoff(after(Read, Overloaded), 0, 1),
+		OverloadBackoff(after(Read, Overloaded, Overloaded), 0, 0.5),
+		OverloadBackoff(after(Read, Overloaded), 20*time.Millisecond, 1),
+		OverloadBackoff(after(Read, Overloaded), time.Hour, 1),
+	}
+	if want := []time.Duration{200 * time.Millisecond, 200 * time.Millisecond, 40 * time.Millisecond, 10 * time.Second}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
