@@ -14,7 +14,7 @@ func (c *client) Message(message buffer.Ref) {
 	c.spoke = true
 	header, _ := opmsg.ParseHeader(message.B) // the transport has checked it
 	c.replyTo = header.RequestID
-	if header.OpCode == opmsg.OpMsg {
+	if header.OpCode == opmsg.OpMsg && !c.session().Takes(message.B) {
 		c.run(message, false)
 	} else {
 		c.translate(message.B)
@@ -49,7 +49,7 @@ func (c *client) translating() bool { return c.translation != nil && c.translati
 
 func (c *client) translate(message []byte) {
 	if c.translation == nil {
-		c.translation = new(translation)
+		c.translation = &translation{Session: legacy.Session{Host: (*legacyHost)(c), ConnectionID: c.id}}
 	}
 	c.take(c.translation.Begin(message))
 	c.proceed()
@@ -75,7 +75,7 @@ func (c *client) runTranslated() {
 	t := c.translation
 	step := t.step
 	if t.step = (legacy.Step{}); step.Command == nil {
-		t.active = false
+		c.take(t.Abandon())
 		c.proceed()
 		return
 	}

@@ -19,6 +19,10 @@ type Cursor struct {
 	Lost bool
 	// Killed is set once the server has confirmed the end of a Lost cursor.
 	Killed bool
+	// Position and Namespace are set for the old opcodes alone: an OP_REPLY
+	// counts the documents before it, and an OP_KILL_CURSORS names only ids.
+	Position  int32
+	Namespace string
 }
 
 // TransactionKey names a session, whose ids are only unique for each user.
