@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -22,7 +21,7 @@ type ReplicaSetOptions struct {
 	// ElectionTimeout is 2 s unless set. Give a set that must keep its primary on a busy machine a long one.
 	ElectionTimeout time.Duration
 
-	configServer bool
+	sharded, configServer bool
 }
 
 // Member describes one member.
@@ -60,6 +59,9 @@ func StartReplicaSet(ctx context.Context, options ReplicaSetOptions) (*ReplicaSe
 	})
 	if err == nil {
 		err = r.initiate(ctx)
+	}
+	if err == nil && !options.sharded {
+		err = r.members[0].createRoot(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.Close())
@@ -111,7 +113,7 @@ func (r *ReplicaSet) Members() []*Server {
 
 // URI names every member and the set. Append further options with "&".
 func (r *ReplicaSet) URI() string {
-	return "mongodb://" + strings.Join(addresses(r.Members()), ",") + "/?replicaSet=" + r.Name
+	return r.options.Security.uri(r.Members(), "replicaSet="+r.Name)
 }
 
 // Close kills all members, removed ones too, and removes their data.

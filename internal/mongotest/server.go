@@ -25,8 +25,8 @@ type Options struct {
 	Args []string
 	// Parameters add to or replace the default --setParameter values.
 	Parameters map[string]string
-	// Dial makes the connections that administer the server, for one whose Args demand TLS or a login.
-	Dial func(ctx context.Context, address string) (net.Conn, error)
+	// Security is met by Command and by the URI methods, which name the root user.
+	Security Security
 	// Relayed puts a Relay in front of the server, whose address its deployment and clients then use.
 	Relayed bool
 }
@@ -40,12 +40,19 @@ type Server struct {
 	// Relay is nil unless Options.Relayed is set.
 	Relay *Relay
 
-	dial func(context.Context, string) (net.Conn, error)
+	security Security
 }
 
 // StartStandalone starts a mongod that is in no replica set.
 func StartStandalone(ctx context.Context, options Options) (*Server, error) {
-	return startMongod(ctx, options)
+	s, err := startMongod(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.createRoot(ctx); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
 }
 
 func startMongod(ctx context.Context, options Options, args ...string) (*Server, error) {
@@ -95,10 +102,7 @@ func newServer(db MongoDB, program string, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{process: p, Address: p.port.Address, MongoDB: db, dial: options.Dial}
-	if s.dial == nil {
-		s.dial = wire.Dial
-	}
+	s := &Server{process: p, Address: p.port.Address, MongoDB: db, security: options.Security}
 	p.ready = func(ctx context.Context) error {
 		_, err := s.Hello(ctx)
 		return err
@@ -114,10 +118,14 @@ func newServer(db MongoDB, program string, options Options) (*Server, error) {
 
 // boot completes the command line and starts the server, which is closed if that fails.
 func (s *Server) boot(ctx context.Context, options Options, parameters map[string]string, args []string) (*Server, error) {
+	secured, err := s.security.args(s.dir.path)
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
 	parameters["enableTestCommands"] = "1"
 	parameters["diagnosticDataCollectionEnabled"] = "false"
 	maps.Copy(parameters, options.Parameters)
-	s.args = slices.Concat([]string{"--bind_ip", "127.0.0.1", "--port", strconv.Itoa(s.port.Number), "--nounixsocket"}, args, options.Args)
+	s.args = slices.Concat([]string{"--bind_ip", "127.0.0.1", "--port", strconv.Itoa(s.port.Number), "--nounixsocket"}, args, secured, options.Args)
 	for name, value := range parameters {
 		s.args = append(s.args, "--setParameter", name+"="+value)
 	}
@@ -128,7 +136,7 @@ func (s *Server) boot(ctx context.Context, options Options, parameters map[strin
 }
 
 // URI names this server alone. Append further options with "&".
-func (s *Server) URI() string { return "mongodb://" + s.Address + "/?directConnection=true" }
+func (s *Server) URI() string { return s.security.uri([]*Server{s}, "directConnection=true") }
 
 // Close kills the server and removes its data.
 func (s *Server) Close() error {
@@ -141,21 +149,26 @@ func (s *Server) Close() error {
 
 // Command runs one command on a new connection, past any relay. A refusal is returned with its reply.
 func (s *Server) Command(ctx context.Context, database string, command bson.D) (bson.Raw, error) {
-	body, err := bson.Marshal(append(slices.Clip(command), bson.E{Key: "$db", Value: database}))
-	if err != nil {
-		return nil, err
-	}
-	conn, err := s.dial(ctx, s.port.Address)
+	conn, err := s.security.dial(ctx, s.port.Address)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
+	reply, err := exchange(ctx, conn, database, command)
+	if err != nil {
+		err = fmt.Errorf("%s on %s: %w", command[0].Key, s.Address, err)
+	}
+	return reply, err
+}
+
+func exchange(ctx context.Context, conn net.Conn, database string, command bson.D) (bson.Raw, error) {
+	body, err := bson.Marshal(append(slices.Clip(command), bson.E{Key: "$db", Value: database}))
+	if err != nil {
+		return nil, err
+	}
 	reply, err := wire.NewConn(conn).Command(ctx, bsoncore.Document(body))
 	if err == nil {
 		err = wire.Check(reply)
-	}
-	if err != nil {
-		err = fmt.Errorf("%s on %s: %w", command[0].Key, s.Address, err)
 	}
 	return bson.Raw(reply), err
 }

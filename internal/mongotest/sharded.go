@@ -9,7 +9,7 @@ import (
 )
 
 // ShardedOptions describe a sharded cluster. The zero value has one shard and one mongos.
-// Options apply to the mongos routers; the other servers take Version and Dial from them.
+// Options apply to the mongos routers; the other servers take Version and Security from them.
 type ShardedOptions struct {
 	Options
 	Mongos int
@@ -39,6 +39,9 @@ func StartSharded(ctx context.Context, options ShardedOptions) (*Sharded, error)
 	for i := 0; err == nil && i < len(c.Shards); i++ {
 		err = c.Mongos[0].Admin(ctx, Doc("addShard", c.Shards[i].seed()))
 	}
+	if err == nil {
+		err = c.Mongos[0].createRoot(ctx)
+	}
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -57,9 +60,10 @@ func (c *Sharded) startRouters(ctx context.Context, options ShardedOptions) (err
 
 func (o ShardedOptions) set(name, role string) ReplicaSetOptions {
 	return ReplicaSetOptions{
-		Options:      Options{Version: o.Version, Dial: o.Dial, Args: o.MongodArgs},
+		Options:      Options{Version: o.Version, Security: o.Security, Args: o.MongodArgs},
 		Name:         name,
 		Members:      []Member{{Args: []string{role}}},
+		sharded:      true,
 		configServer: role == "--configsvr",
 	}
 }
@@ -68,7 +72,7 @@ func (r *ReplicaSet) seed() string { return r.Name + "/" + strings.Join(addresse
 
 // URI names every mongos. Append further options with "&".
 func (c *Sharded) URI() string {
-	return "mongodb://" + strings.Join(addresses(c.Mongos), ",") + "/?directConnection=false"
+	return c.Mongos[0].security.uri(c.Mongos, "directConnection=false")
 }
 
 // Close kills every server and removes its data.
