@@ -48,9 +48,16 @@ func (d *deployment) followPrimary(v *view) {
 func (rt *router) question(m *member, allowance time.Duration) {
 	d := m.deployment
 	ctx, cancel := context.WithCancel(d.ctx)
-	move := rt.loop.After(allowance+moveAfter, func() { d.cluster.interrupt(m, movable) })
+	move := rt.loop.After(allowance+moveAfter, func() {
+		if !m.heardFrom() {
+			d.cluster.interrupt(m, movable)
+		}
+	})
 	giveUp := rt.loop.After(allowance+silentAfter, func() {
 		cancel()
+		if m.heardFrom() {
+			return
+		}
 		d.cluster.log.Warn("leaving a replaced primary that does not answer", zap.String("server", m.address))
 		d.topology.Interrupt(m.address, errReplaced)
 		d.cluster.interrupt(m, func(*upstream) bool { return true })
@@ -61,6 +68,13 @@ func (rt *router) question(m *member, allowance time.Duration) {
 			rt.loop.Post(func() { move.Stop(); giveUp.Stop() })
 		}
 	})
+}
+
+// heardFrom reports whether a replaced primary has answered its monitor since.
+// Its probe may have failed only because it was restarting, or slow to accept.
+func (m *member) heardFrom() bool {
+	s, ok := m.deployment.topology.Description().Server(m.address)
+	return ok && s.Type.Known()
 }
 
 func (c *cluster) interrupt(m *member, match func(*upstream) bool) {

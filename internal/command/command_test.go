@@ -133,13 +133,15 @@ func TestARepeatedFindAndModifyReturnsWhatWasAskedFor(t *testing.T) {
 func TestTheNumberIsDroppedOnlyIfNothingWasWritten(t *testing.T) {
 	insert, _ := parse(t, `{'insert':'c'}`)
 	for json, want := range map[string]bool{
-		`{'ok':0,'code':261}`: true,
-		`{'ok':0,'code':20,'errmsg':'Transaction numbers are only allowed on...'}`: true,
-		`{'ok':1,'n':0,'writeErrors':[{'code':20}]}`:                               true,
-		`{'ok':1,'n':1,'writeErrors':[{'code':20}]}`:                               false,
-		`{'ok':1,'n':0,'writeErrors':[{'code':11000}]}`:                            false,
-		`{'ok':0,'code':20,'errmsg':'something else'}`:                             false,
-		`{'ok':0,'code':50}`:                                                       false,
+		`{'ok':0,'code':261}`:     true,
+		`{'ok':0,'code':7314600}`: true,
+		`{'ok':0,'code':1234567,'errmsg':'Retryable inserts are not supported here'}`: true,
+		`{'ok':0,'code':20,'errmsg':'Transaction numbers are only allowed on...'}`:    true,
+		`{'ok':1,'n':0,'writeErrors':[{'code':20}]}`:                                  true,
+		`{'ok':1,'n':1,'writeErrors':[{'code':20}]}`:                                  false,
+		`{'ok':1,'n':0,'writeErrors':[{'code':11000}]}`:                               false,
+		`{'ok':0,'code':20,'errmsg':'something else'}`:                                false,
+		`{'ok':0,'code':50}`: false,
 	} {
 		if insert.RefusesNumber(replyOf(t, json)) != want {
 			t.Errorf("%s: got %v", json, !want)
@@ -158,6 +160,7 @@ func TestMaskingLeavesNothingThatMarksTheProxyDown(t *testing.T) {
 	}
 	m.Add = []string{"Added"}
 	wantDoc(t, replyOf(t, `{'topologyVersion':{},'errorLabels':['Kept','Stripped','Added'],'ok':0}`).Masked(m), `{'ok':0,'errorLabels':['Kept','Added']}`)
+	wantDoc(t, replyOf(t, `{'ok':0,'code':2,'errmsg':'no'}`).Masked(Mask{Note: "note: ", Doubt: true}), `{'ok':0,'code':2,'errmsg':'note: no'}`)
 	if got := replyOf(t, `{'ok':0,'code':2}`).Masked(Mask{}); got != nil {
 		t.Errorf("an ordinary error became %v", bson.Raw(got))
 	}

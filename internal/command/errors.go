@@ -5,6 +5,8 @@ import (
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/mongoroute/mongoroute/opmsg"
 )
 
 // Code is a server's error code.
@@ -51,6 +53,7 @@ const (
 	notPrimaryNoSecondaryOk         Code = 13435
 	notPrimaryOrSecondary           Code = 13436
 	retryableTimeSeriesUnsupported  Code = 7308305
+	retryableTimeSeriesModify       Code = 7314600
 )
 
 var codeNames = map[Code]string{
@@ -110,6 +113,21 @@ func (e *Error) Document() []byte {
 	doc = bsoncore.AppendInt32Element(doc, "code", int32(e.Code))
 	doc = bsoncore.AppendStringElement(doc, "codeName", name)
 	return endDocument(appendLabels(doc, e.Labels), start)
+}
+
+// ReplyTo returns a whole message that answers a request of which only the header can be trusted.
+func (e *Error) ReplyTo(request opmsg.Header) []byte {
+	if request.OpCode != opmsg.OpQuery && request.OpCode != opmsg.OpGetMore {
+		return opmsg.AppendMsg(nil, 0, request.RequestID, 0, e.Document())
+	}
+	doc := e.Document()
+	doc = endDocument(bsoncore.AppendStringElement(doc[:len(doc)-1], "$err", e.Message), 0)
+	return opmsg.AppendReply(nil, 0, request.RequestID, opmsg.Reply{Flags: opmsg.ReplyQueryFailure, NumberReturned: 1, Documents: doc})
+}
+
+// LoginRequired returns a server's error for a command that came before login.
+func LoginRequired(name []byte) *Error {
+	return &Error{Code: Unauthorized, Message: fmt.Sprintf("Command %.64s requires authentication", name)}
 }
 
 // Success returns the body of a reply that has the given fields and ok: 1.

@@ -94,13 +94,14 @@ func (r *Request) RefusesNumber(reply *Reply) bool {
 		fault = faultOf(bsonwalk.Lookup(reply.writeErrors, "0").Document())
 	}
 	switch fault.Code {
-	case tooManyLogicalSessions, retryableTimeSeriesUnsupported:
+	case tooManyLogicalSessions, retryableTimeSeriesUnsupported, retryableTimeSeriesModify:
 		return true
 	case IllegalOperation, InvalidOptions, commandNotSupported, notSupportedInTransaction:
 		// At the top level these could follow some statements of a batch.
 		return reply.OK || r.Is("findAndModify") || r.write.statements == 1 || aboutNumbers(fault.Message)
 	}
-	return false
+	// Servers give each such limit a code of its own.
+	return aboutNumbers(fault.Message) && bytes.Contains(fault.Message, []byte("not supported"))
 }
 
 func aboutNumbers(message []byte) bool {

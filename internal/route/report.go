@@ -70,6 +70,7 @@ func MaskFor(h *History, last Outcome) (m command.Mask) {
 	}
 	if h.MayHaveRun() && (h.Class == NumberedWrite || h.Class == OtherWrite) {
 		m.Strip = append(m.Strip, command.NoWritesPerformed, command.RetryableError)
+		m.Note, m.Doubt = "mongoroute: "+outcomeUnknown+": ", true
 	}
 	return m
 }

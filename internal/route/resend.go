@@ -127,6 +127,11 @@ func (h *History) Sent() bool {
 	return h.Attempts[Refused]+h.Attempts[Overloaded] > 0 || h.MayHaveRun()
 }
 
+// NeedsMajority reports whether the next attempt is a repeated commit. One that was only shed does not count.
+func (h *History) NeedsMajority() bool {
+	return h.Class == Commit && (h.Attempts[Refused] > 0 || h.MayHaveRun())
+}
+
 // Resend says where a request may go after an attempt, which has been recorded.
 func Resend(h *History, last Outcome, maxOverloadRetries int) Verdict {
 	switch {

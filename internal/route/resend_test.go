@@ -174,6 +174,17 @@ func TestAReplyAfterAnUnknownAttemptNeverSaysThatNothingHappened(t *testing.T) {
 	}
 }
 
+func TestACommitNeedsAMajorityUnlessItWasOnlyShed(t *testing.T) {
+	for h, want := range map[*History]bool{
+		after(Commit): false, after(Commit, NeverWritten): false, after(Commit, Overloaded): false,
+		after(Commit, Refused): true, after(Commit, Unknown, Overloaded): true, after(Abort, Unknown): false,
+	} {
+		if h.NeedsMajority() != want {
+			t.Errorf("%+v: got %v", h, !want)
+		}
+	}
+}
+
 func TestOverloadBackoffDoublesUpToItsBound(t *testing.T) {
 	got := []time.Duration{
 		OverloadBackoff(after(Read, Overloaded), 0, 1),
