@@ -15,6 +15,18 @@ clusters:
     pool:
       reserve: 10 # for killCursors and transactions already begun
       longWaits: 1000 # for tailable cursors, change streams and exhaust streams
+      maxConnections: 4000 # in all, however many users there are
+
+    # In mode lookup, clients use their own database password and the URI's account
+    # looks them up; it is the default if the URI has one, else none is. In mode users
+    # they are checked against this list, and in mode shared all are the URI's account.
+    auth:
+      #mode: users
+      #users:
+      #  - name: app
+      #    database: admin
+      #    password: ${APP_PASSWORD}
+      idleTimeout: 1m # a user's connections close this long after its last client
 
     # How long the proxy remembers the server of an unused cursor or transaction.
     # Keep both above the server's own limits.
@@ -35,6 +47,40 @@ clusters:
 listeners:
   - address: 127.0.0.1:27017 # or "[::1]:27017", or unix:/run/mongoroute.sock
     cluster: main # may be left out when there is one cluster
+
+    # For URIs with replicaSet=, show the proxy as that set's primary.
+    present: mongos # or replicaSet
+    #setName: rs0
+    #advertise: proxy.example.com:27017
+
+    # A reader port: where reads go if they do not say, and whether writes are refused.
+    #readPreference:
+    #  mode: primary
+    #  tags: ["dc:east,use:reports", ""]
+    #  maxStalenessSeconds: -1
+    readOnly: false
+
+    # The files are read again when they change.
+    #tls:
+    #  certificate: /etc/mongoroute/server.pem
+    #  key: /etc/mongoroute/server.key # if it is not in the certificate's file
+    #  clientCA: /etc/mongoroute/clients.pem # demands client certificates
+    #  minVersion: "1.2"
+    compressors: [snappy, zstd, zlib]
+    acceptSharedRisk: false # allow auth.mode shared on an address that others can reach
+
+    # Load balancers that send a PROXY protocol header.
+    #proxyProtocolFrom: [10.0.0.0/24]
+    reusePort: false # lets a new process listen here while this one drains
+
+limits:
+  maxClients: 65536
+  maxClientsPerAddress: 32768
+  maxMessageBeforeLogin: 64KiB
+  loginTimeout: 2m
+  handshakeTimeout: 10s # for TLS and the PROXY header
+  messageTimeout: 2m # for a half-sent message
+  maxBufferedBytes: 192MiB # beyond this, large messages wait their turn
 
 loops: 0 # event loops; 0 is automatic
 

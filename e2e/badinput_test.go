@@ -109,6 +109,9 @@ func TestAnInvalidReadPreferenceGetsTheServersError(t *testing.T) {
 		"staleness beyond bounds": doc("mode", "secondary", "maxStalenessSeconds", int64(math.MaxInt64)),
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name == "no mode" {
+				needsServer(t, 8, 0) // the proxy gives 8.0's code, and older servers have another
+			}
 			find := []any{"find", coll, "$readPreference", preference}
 			c := dial(t, a.proxy.Address, a.db)
 			refusedWith(t, c.run(find...), refused(t, dial(t, member(t, east).Address, a.db).run(find...)))

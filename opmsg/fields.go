@@ -3,6 +3,7 @@ package opmsg
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 )
 
 // fields reads a payload from left to right. The first failure sticks, so a
@@ -73,9 +74,15 @@ func (f *fields) sized(least int, what string) []byte {
 }
 
 func (f *fields) document(what string) []byte {
+	if f.err != nil {
+		return nil
+	}
 	doc := f.sized(5, what)
 	if doc != nil && doc[len(doc)-1] != 0 {
 		f.fail("%s is not terminated", what)
+	}
+	if f.err != nil {
+		f.err = fmt.Errorf("%w (%w)", f.err, ErrBadDocument)
 		return nil
 	}
 	return doc

@@ -23,6 +23,9 @@ const (
 // ErrMalformed is wrapped by every error that reports a damaged message.
 var ErrMalformed = errors.New("malformed message")
 
+// ErrBadDocument is wrapped too if the damage is to a document's length or end.
+var ErrBadDocument = errors.New("invalid BSON")
+
 func malformed(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrMalformed, fmt.Sprintf(format, args...))
 }

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/command"
 	"github.com/mongoroute/mongoroute/internal/pool"
 	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/sdam"
 )
 
 // acquire borrows a connection to the server at index, or queues for one.
@@ -80,6 +82,10 @@ func (r *request) Granted(slot *pool.Conn) {
 
 // Refused tells a queued request that it will get no connection.
 func (r *request) Refused(cause error) {
+	if errors.Is(cause, auth.ErrRejected) && r.server.Type != sdam.RSSecondary { // a secondary may only be behind
+		r.fail(command.AuthenticationFailed, fmt.Sprintf("cannot log in to %s: %v", r.member.address, cause))
+		return
+	}
 	if !errors.Is(cause, errRoleChanged) && !errors.Is(cause, pool.ErrClosed) {
 		r.settleFailure(route.NeverWritten, cause)
 		return

@@ -4,15 +4,24 @@ import (
 	"github.com/mongoroute/mongoroute/internal/command"
 )
 
-// admit answers what belongs to the connection, and sends the rest on its way.
+// admit answers what belongs to the connection, refuses what the client may
+// not ask, and sends the rest on its way.
 func (r *request) admit() {
-	kind := r.cmd.Kind
+	c, kind := r.client, r.cmd.Kind
 	r.unattended = r.unattended || kind == command.KillCursors || kind == command.Abort
+	if c.login != nil && (kind == command.Hello || r.cmd.Is("ping")) {
+		c.login.monitors = true
+	}
+	settings := c.listener.config.Load()
 	switch {
-	case r.client.gone && !r.unattended:
+	case c.gone && !r.unattended:
 		r.finish()
 	case kind.Local():
 		r.serveLocally()
+	case c.mustLogIn() && !r.cmd.Info.BeforeLogin:
+		r.reject(command.LoginRequired(r.cmd.Name))
+	case settings.ReadOnly && !r.cmd.OnlyReads():
+		r.reject(command.Errorf(command.IllegalOperation, "this port is read-only, and this %.64s is not known to be a read", r.cmd.Name))
 	case kind == command.KillCursors:
 		r.killCursors()
 	case kind == command.GetMore:
@@ -20,6 +29,9 @@ func (r *request) admit() {
 	case r.cmd.InTransaction:
 		r.continueTransaction()
 	default:
+		if settings.ReadPreference != nil {
+			r.cmd.PreferByDefault(settings.ReadPreference.Document)
+		}
 		r.plan()
 	}
 }
@@ -29,12 +41,12 @@ func (r *request) serveLocally() {
 	case command.Hello:
 		r.hello()
 	case command.WhatsMyURI:
-		r.answer(command.YouAre(r.client.address()))
+		r.answer(command.YouAre(addressOf(r.client.peer)))
 	case command.Logout:
-		r.answer(command.Success())
+		r.logOut()
 	case command.GetLastError:
 		r.reject(command.Errorf(command.CommandNotFound, "%s is not supported; use a write concern", r.cmd.Info.Name))
 	default:
-		r.reject(command.Errorf(command.AuthenticationFailed, "this cluster takes no logins; remove the credentials from the client's URI"))
+		r.serveLogin()
 	}
 }

@@ -8,9 +8,12 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mongoroute/mongoroute/internal/buffer"
+	"github.com/mongoroute/mongoroute/internal/command"
 	"github.com/mongoroute/mongoroute/internal/hello"
 	"github.com/mongoroute/mongoroute/internal/list"
 	"github.com/mongoroute/mongoroute/internal/transport"
+	"github.com/mongoroute/mongoroute/opmsg"
 )
 
 // client is one client connection. It has one request at a time, which keeps
@@ -22,12 +25,15 @@ type client struct {
 	user        *user
 	request     *request     // nil between requests
 	translation *translation // nil unless an old opcode is being served or has left state
+	login       *login       // nil unless it is logging in, or has to
 	intro       *hello.Client
 	node        list.Node[*client]
 	peer        netip.AddrPort // zero on a Unix socket
 	id          int32
-	replyTo     int32 // the responseTo of the next reply
-	gone        bool  // it has hung up; what it sent without waiting may remain
+	replyTo     int32       // the responseTo of the next reply
+	compression compression // of the last message
+	inflating   bool        // a compressed message waits for memory
+	gone        bool        // it has hung up; what it sent without waiting may remain
 	dismissed   bool
 	spoke       bool // it has sent a message since shutdown last looked
 }
@@ -37,17 +43,27 @@ func newClient(conn transport.Conn, rt *router, l *listener, peer netip.AddrPort
 	c.id = rt.proxy.lastClientID.Add(1) & (1<<31 - 1)
 	c.node.Value = c
 	rt.clients.PushBack(&c.node)
+	if c.mustLogIn() {
+		c.awaitLogin()
+	}
 	return c
 }
 
-func (c *client) address() string {
-	if !c.peer.IsValid() {
+func addressOf(peer netip.AddrPort) string {
+	if !peer.IsValid() {
 		return "unix"
 	}
-	return netip.AddrPortFrom(c.peer.Addr().Unmap(), c.peer.Port()).String()
+	return peer.String()
 }
 
-func (c *client) log() *zap.Logger { return c.listener.log.With(zap.String("client", c.address())) }
+// hungUp reports whether cause is only the peer's leaving, which is not worth a log line.
+func hungUp(cause error) bool {
+	return errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET) || errors.Is(cause, io.ErrUnexpectedEOF)
+}
+
+func (c *client) log() *zap.Logger {
+	return c.listener.log.With(zap.String("client", addressOf(c.peer)))
+}
 
 // left reports whether the client has hung up, even if its loop has not seen that yet.
 func (c *client) left() bool {
@@ -55,12 +71,14 @@ func (c *client) left() bool {
 	return c.gone
 }
 
-func (c *client) idle() bool { return c.request == nil && !c.conn.Backlogged() && !c.translating() }
+func (c *client) idle() bool {
+	return c.request == nil && !c.inflating && !c.conn.Backlogged() && !c.translating()
+}
 
 // proceed goes on to whatever follows a request, once its reply has been taken.
 func (c *client) proceed() {
 	switch {
-	case c.conn.Backlogged():
+	case c.conn.Backlogged() || c.inflating:
 	case c.dismissed:
 		c.conn.Close()
 	case c.translating():
@@ -81,8 +99,13 @@ func (c *client) Drained() {
 	}
 }
 
+// Refuse tells the client why its message is not read to the end.
+func (c *client) Refuse(header opmsg.Header, cause error) {
+	c.conn.Send(buffer.Borrow(command.Errorf(command.ProtocolError, "%v", cause).ReplyTo(header)))
+}
+
 func (c *client) Ended(cause error) {
-	if !errors.Is(cause, io.EOF) && !errors.Is(cause, syscall.ECONNRESET) && !errors.Is(cause, io.ErrUnexpectedEOF) {
+	if !hungUp(cause) {
 		c.log().Warn("closing a client", zap.Error(cause))
 	}
 	c.gone = true
@@ -101,11 +124,11 @@ func (c *client) dismiss(cause error) {
 
 func (c *client) Closed() {
 	c.node.Remove()
+	c.router.proxy.gate.leave(c.peer.Addr())
+	c.become(c.router.cluster.nobody)
 	c.translation = nil
-	if wasGone := c.gone; !wasGone {
-		c.gone = true
-		if c.request != nil {
-			c.request.abandon()
-		}
+	c.gone = true
+	if c.request != nil && !c.request.abandoned {
+		c.request.abandon()
 	}
 }

@@ -22,10 +22,13 @@ type cluster struct {
 	routers []*router // by loop
 	nobody  *user     // clients that have not logged in
 
+	directory *directory
+
 	mu   sync.Mutex // held while a view is made
 	view atomic.Pointer[view]
 
 	heldRequests, heldBytes atomic.Int64
+	refusedClients          atomic.Uint64
 }
 
 // view is all that routing knows at one moment. It never changes.
@@ -43,6 +46,7 @@ type view struct {
 
 func newCluster(p *Proxy, cfg *config.Cluster) *cluster {
 	c := &cluster{proxy: p, name: cfg.Name, log: p.log.With(zap.String("cluster", cfg.Name)), nobody: p.newUser()}
+	c.directory = newDirectory(c, &cfg.Auth)
 	empty := &view{config: cfg, description: new(sdam.Description), face: hello.Default}
 	empty.version.ProcessID = p.processID
 	c.view.Store(empty)

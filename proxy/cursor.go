@@ -39,12 +39,12 @@ func (r *request) noteCursor(reply *command.Reply) {
 	}
 	r.deployment.pins.Cursors.Update(id, r.router.loop.Now(), func(pin route.Cursor, found bool) (route.Cursor, bool) {
 		switch {
-		case found && (pin.Lost || pin.Owner != r.user.id):
+		case found && (pin.Lost || pin.Owner != r.user.owner):
 			return pin, true
 		case isGetMore && (found || reply.CursorID == 0):
 			return pin, found && !reply.EndsCursor()
 		}
-		return route.Cursor{Server: r.member.address, Owner: r.user.id,
+		return route.Cursor{Server: r.member.address, Owner: r.user.owner,
 			Waits: r.cmd.Tailable || r.waits, ChangeStream: r.cmd.ChangeStream || r.history.ChangeStream}, true
 	})
 	switch {
@@ -61,10 +61,10 @@ func (r *request) noteCursor(reply *command.Reply) {
 func (r *request) loseCursor() {
 	own := true
 	r.deployment.pins.Cursors.Update(r.cmd.CursorID, r.router.loop.Now(), func(pin route.Cursor, found bool) (route.Cursor, bool) {
-		if own = !found || pin.Owner == r.user.id; !own {
+		if own = !found || pin.Owner == r.user.owner; !own {
 			return pin, true
 		}
-		return route.Cursor{Server: r.member.address, Owner: r.user.id, Lost: true}, true
+		return route.Cursor{Server: r.member.address, Owner: r.user.owner, Lost: true}, true
 	})
 	if own {
 		r.kill(r.cmd.DB, r.cmd.Collection(), r.cmd.CursorID)
@@ -112,7 +112,7 @@ func (o *orphan) kill() {
 // forgetCursor unpins a cursor that has been killed. A lost one goes on being refused for a while.
 func (rt *router) forgetCursor(d *deployment, by *user, id int64) {
 	d.pins.Cursors.Update(id, rt.loop.Now(), func(pin route.Cursor, found bool) (route.Cursor, bool) {
-		if pin.Owner != by.id {
+		if pin.Owner != by.owner {
 			return pin, found
 		}
 		pin.Killed = true

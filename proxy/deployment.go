@@ -8,6 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.uber.org/zap"
 
+	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/hello"
 	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/internal/topolog"
@@ -39,6 +40,7 @@ type network interface {
 type deployment struct {
 	cluster  *cluster
 	options  *uri.Options
+	account  auth.Credential // of the URI; nil if it has none
 	topology topology
 	network  network
 	pins     *route.Pins
@@ -78,7 +80,7 @@ func discover(c *cluster, options *uri.Options) (*deployment, error) {
 }
 
 func newDeployment(c *cluster, options *uri.Options, t topology, n network) *deployment {
-	d := &deployment{cluster: c, options: options, topology: t, network: n, pins: route.NewPins()}
+	d := &deployment{cluster: c, options: options, account: accountOf(options), topology: t, network: n, pins: route.NewPins()}
 	d.ctx, d.cancel = context.WithCancel(c.proxy.ctx)
 	return d
 }

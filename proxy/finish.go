@@ -19,6 +19,9 @@ func (r *request) pass(message buffer.Ref, reply *command.Reply, outcome route.O
 		r.noteCursor(reply)
 	}
 	r.noteTransaction(reply, outcome)
+	if r.cmd.Info.ManagesUsers {
+		r.router.cluster.directory.doubtAll()
+	}
 	if body := r.disguise(reply, outcome); body != nil {
 		r.answer(body)
 		return

@@ -9,7 +9,9 @@ import (
 // greeting is a hello that is being served.
 type greeting struct {
 	hello.Request
-	stalled bool // the stream waits for the client to read
+	mechanisms []string
+	challenge  [][]byte
+	stalled    bool // the stream waits for the client to read
 }
 
 func (r *request) hello() {
@@ -25,9 +27,9 @@ func (r *request) hello() {
 	h.Streams = h.Streams && !r.cmd.Unacknowledged()
 	r.greeting = &greeting{Request: h}
 	if h.Awaitable {
-		r.awaitChange()
+		r.negotiate(r.awaitChange)
 	} else {
-		r.greet()
+		r.negotiate(r.greet)
 	}
 }
 
@@ -51,7 +53,9 @@ func (r *request) greet() {
 		r.answer(hello.Leaving(v.version))
 		return
 	}
-	answer := hello.Answer{Face: v.face, Version: v.version, ConnectionID: r.client.id, Time: time.Now()}
+	answer := hello.Answer{Face: v.face, Version: v.version, ConnectionID: r.client.id, Time: time.Now(),
+		Set: r.client.listener.poseIn(v), Compressors: r.client.listener.config.Load().Compressors,
+		Mechanisms: g.mechanisms, Challenge: g.challenge}
 	if !g.Streams {
 		r.answer(answer.Document(&g.Request))
 		return

@@ -35,4 +35,4 @@ func (h *legacyHost) NoteCursor(id int64, namespace string, position int32) {
 	})
 }
 
-func (h *legacyHost) owns(pin route.Cursor) bool { return h.user != nil && pin.Owner == h.user.id }
+func (h *legacyHost) owns(pin route.Cursor) bool { return h.user != nil && pin.Owner == h.user.owner }

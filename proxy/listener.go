@@ -1,44 +1,61 @@
 package proxy
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
 
 	"github.com/mongoroute/mongoroute/internal/config"
-	"github.com/mongoroute/mongoroute/internal/transport"
+	"github.com/mongoroute/mongoroute/internal/hello"
+	"github.com/mongoroute/mongoroute/internal/uri"
 )
-
-const acceptPause = 20 * time.Millisecond
 
 // listener is one address that clients connect to.
 type listener struct {
-	proxy   *Proxy
-	cluster *cluster
-	config  *config.Listener
-	socket  net.Listener
-	log     *zap.Logger
+	proxy    *Proxy
+	cluster  *cluster
+	config   atomic.Pointer[config.Listener]
+	socket   net.Listener
+	log      *zap.Logger
+	refusals chan struct{} // one for each client that is being told why it is refused
 }
 
 func listen(p *Proxy, cfg *config.Listener) (*listener, error) {
 	if cfg.Network == "unix" {
 		removeStaleSocket(cfg.Addr)
 	}
-	socket, err := new(net.ListenConfig).Listen(p.ctx, cfg.Network, cfg.Addr)
+	var options net.ListenConfig
+	if cfg.ReusePort {
+		options.Control = reusePort
+	}
+	socket, err := options.Listen(p.ctx, cfg.Network, cfg.Addr)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("cannot listen on %s: the address is in use; stop what uses it, or choose another", cfg.Address)
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot listen on %s: %w", cfg.Address, err)
 	}
-	c := p.cluster(cfg.Cluster)
-	return &listener{proxy: p, cluster: c, config: cfg, socket: socket, log: c.log.With(zap.Stringer("listener", socket.Addr()))}, nil
+	l := &listener{proxy: p, cluster: p.cluster(cfg.Cluster), socket: socket, refusals: make(chan struct{}, maxRefusals)}
+	l.log = l.cluster.log.With(zap.Stringer("listener", socket.Addr()))
+	l.config.Store(cfg)
+	return l, nil
+}
+
+func reusePort(_, _ string, raw syscall.RawConn) (err error) {
+	return errors.Join(raw.Control(func(fd uintptr) {
+		err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)
+	}), err)
 }
 
 // removeStaleSocket removes what a process that was killed has left at path.
@@ -54,31 +71,41 @@ func removeStaleSocket(path string) {
 	}
 }
 
-func (l *listener) accept() {
-	l.log.Info("listening")
-	for turn := 0; ; turn++ {
-		conn, err := l.socket.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
+// poseIn returns the replica set that the listener shows itself as the primary of, or nil for a mongos.
+func (l *listener) poseIn(v *view) *hello.Set {
+	cfg := l.config.Load()
+	if cfg.Present != config.PresentReplicaSet {
+		return nil
+	}
+	return &hello.Set{
+		Name:    cmp.Or(cfg.SetName, v.deployment.options.ReplicaSet, v.face.SetName, "mongoroute"),
+		Address: cmp.Or(cfg.Advertise, l.socket.Addr().String()),
+	}
+}
+
+// warnOfLocalhostException speaks up if remote clients would look local to a
+// server. In the other modes they must log in, or are logged in for.
+func (l *listener) warnOfLocalhostException() {
+	v := l.cluster.view.Load()
+	if cfg := l.config.Load(); v.config.Auth.Mode != config.AuthNone || cfg.Local() && len(cfg.Balancers) == 0 {
+		return
+	}
+	for _, m := range v.members {
+		if overLoopback(l.proxy.ctx, m.address) {
+			l.log.Warn("remote clients reach this server over loopback, so they get its localhost exception: "+
+				"if it has no users yet, anyone can create the first. Create one, or listen on loopback", zap.String("server", m.address))
 			return
-		case err != nil:
-			l.log.Warn("cannot accept a client", zap.Error(err))
-			time.Sleep(acceptPause)
-		default:
-			l.enroll(conn, l.cluster.routers[turn%len(l.cluster.routers)])
 		}
 	}
 }
 
-func (l *listener) enroll(conn net.Conn, rt *router) {
-	var peer netip.AddrPort
-	if tcp, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
-		peer = tcp.AddrPort()
+func overLoopback(ctx context.Context, address string) bool {
+	if uri.Network(address) == "unix" || config.IsLoopback(address) {
+		return true
 	}
-	err := rt.loop.Enroll(transport.Socket{Conn: conn}, func(c transport.Conn) transport.Handler {
-		return newClient(c, rt, l, peer)
-	})
-	if err != nil {
-		l.log.Warn("cannot take on a client", zap.Error(err))
-	}
+	ctx, cancel := context.WithTimeout(ctx, firstContactWait)
+	defer cancel()
+	host, _, _ := net.SplitHostPort(address)
+	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	return slices.ContainsFunc(ips, netip.Addr.IsLoopback)
 }

@@ -34,7 +34,7 @@ func newMember(d *deployment, address string) *member {
 }
 
 func poolLimits(o *uri.Options, c *config.Cluster) pool.Limits {
-	limits := pool.Limits{Min: o.MinPoolSize, Connecting: o.MaxConnecting, MaxIdle: o.MaxIdleTime}
+	limits := pool.Limits{Min: o.MinPoolSize, Connecting: o.MaxConnecting, MaxIdle: o.MaxIdleTime, Total: c.Pool.MaxConnections}
 	limits.Max[pool.Ordinary] = o.MaxPoolSize
 	limits.Max[pool.LongWait] = c.Pool.LongWaits
 	limits.Max[pool.Reserve] = c.Pool.Reserve

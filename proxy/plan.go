@@ -16,6 +16,10 @@ func (r *request) plan() {
 		r.fail(command.HostUnreachable, "the cluster's URI was changed")
 		return
 	}
+	if r.user.void.Load() {
+		r.fail(command.AuthenticationFailed, "the user was dropped or its password changed; log in again")
+		return
+	}
 	index, err := r.choose()
 	switch {
 	case err != nil:

@@ -35,7 +35,9 @@ type Proxy struct {
 	listeners []*listener
 	processID bson.ObjectID // of the proxy's own topologyVersion
 
-	drain config.Shutdown
+	config           atomic.Pointer[config.Config]
+	gate             gate
+	inflateOverdraft buffer.Overdraft
 
 	lastClientID atomic.Int32
 	lastUserID   atomic.Uint64
@@ -57,7 +59,8 @@ func Start(cfg *config.Config, log *zap.Logger) (*Proxy, error) {
 		return nil, err
 	}
 	p := newProxy(engine.Loops(), buffers, log, rand.Uint64())
-	p.engine, p.drain = engine, cfg.Shutdown
+	p.engine = engine
+	p.configure(cfg)
 	if err := p.open(cfg); err != nil {
 		p.stop()
 		return nil, err
@@ -87,6 +90,13 @@ func loopCount(configured int) int {
 	return min(max(runtime.GOMAXPROCS(0)/2, 1), maxDefaultLoops)
 }
 
+// configure applies the settings that are not a cluster's or a listener's.
+func (p *Proxy) configure(cfg *config.Config) {
+	p.config.Store(cfg)
+	p.buffers.SetLimit(int64(cfg.Limits.MaxBufferedBytes))
+	p.engine.SetMessageTimeout(cfg.Limits.MessageTimeout)
+}
+
 func (p *Proxy) open(cfg *config.Config) error {
 	for i := range cfg.Clusters {
 		c := newCluster(p, &cfg.Clusters[i])
@@ -107,6 +117,7 @@ func (p *Proxy) open(cfg *config.Config) error {
 	p.awaitFirstContact()
 	for _, l := range p.listeners {
 		p.background.Go(l.accept)
+		p.background.Go(l.warnOfLocalhostException)
 	}
 	return nil
 }

@@ -14,6 +14,14 @@ func (c *client) Message(message buffer.Ref) {
 	c.spoke = true
 	header, _ := opmsg.ParseHeader(message.B) // the transport has checked it
 	c.replyTo = header.RequestID
+	if c.compression.on = false; header.OpCode == opmsg.OpCompressed {
+		c.inflate(message)
+	} else {
+		c.dispatch(message, header)
+	}
+}
+
+func (c *client) dispatch(message buffer.Ref, header opmsg.Header) {
 	if header.OpCode == opmsg.OpMsg && !c.session().Takes(message.B) {
 		c.run(message, false)
 	} else {

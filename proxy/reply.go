@@ -37,4 +37,11 @@ func (c *client) writeMsg(message buffer.Ref) {
 	c.write(message)
 }
 
-func (c *client) write(message buffer.Ref) { c.conn.Send(message) }
+// write sends one whole message.
+func (c *client) write(message buffer.Ref) {
+	if c.compression.on {
+		message = c.compression.compress(c.router.proxy.buffers, message.B)
+		defer message.Release()
+	}
+	c.conn.Send(message)
+}

@@ -114,12 +114,15 @@ func (rt *router) sweep() {
 	rt.departed = slices.DeleteFunc(rt.departed, func(m *member) bool { return m.local[rt.index].requests == 0 })
 	if rt.index == 0 {
 		v.deployment.pins.Expire(rt.loop.Now(), v.config.Pins.CursorTimeout, v.config.Pins.TransactionTimeout)
+		rt.cluster.directory.sweep(rt.loop.Now(), v.config.Auth.IdleTimeout)
 	}
 }
 
 // sweepMember reports whether the member is suspiciously quiet.
 func (rt *router) sweepMember(m *member) bool {
-	m.pool.Shard(rt.index, rt.cluster.nobody, pool.Ordinary) // so that minPoolSize applies before the first request
+	if !rt.view.config.Auth.ClientsLogIn() {
+		m.pool.Shard(rt.index, rt.cluster.nobody, pool.Ordinary) // so that minPoolSize applies before the first request
+	}
 	m.pool.Sweep(rt.index)
 	load := m.local[rt.index]
 	if load.quietSweeps++; load.requests == 0 {

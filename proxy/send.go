@@ -58,12 +58,13 @@ func (r *request) stillWanted(u *upstream, edits *command.Edits) bool {
 // adapt fits the request to its server.
 func (r *request) adapt(edits *command.Edits) {
 	rt, h := r.router, &r.history
+	edits.ReadPreference = r.cmd.DefaultPreference
 	h.Class = rt.planner.Adapt(&r.cmd, h.Class, r.server.Type, edits)
 	if h.Class == route.OtherWrite && r.mayNumber() {
 		r.number, h.Class, h.OwnNumber = r.user.sessions[rt.index].Take(), route.NumberedWrite, true
 	}
 	edits.Number = r.number
-	edits.Majority = h.Class == route.Commit && h.Sent()
+	edits.Majority = h.NeedsMajority()
 }
 
 func (r *request) mayNumber() bool {

@@ -20,7 +20,8 @@ const (
 // the configured timeout ended first.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	defer p.stop()
-	ctx, cancel := context.WithTimeout(ctx, p.drain.Timeout)
+	drain := p.config.Load().Shutdown
+	ctx, cancel := context.WithTimeout(ctx, drain.Timeout)
 	defer cancel()
 	for _, c := range p.clusters {
 		c.change(func(v *view) { v.leaving = true })
@@ -28,7 +29,7 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 	p.closeListeners()
 	began, looked := time.Now(), time.Time{}
 	for {
-		closeQuiet, closeIdle := time.Since(looked) >= quietTime, time.Since(began) >= p.drain.Grace
+		closeQuiet, closeIdle := time.Since(looked) >= quietTime, time.Since(began) >= drain.Grace
 		if closeQuiet {
 			looked = time.Now()
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 
+	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/transport"
 	"github.com/mongoroute/mongoroute/internal/uri"
 	"github.com/mongoroute/mongoroute/internal/wire"
@@ -56,15 +57,17 @@ func (s *sockets) establish(parent context.Context, u *upstream) (net.Conn, erro
 		ctx, cancel = context.WithTimeout(parent, s.options.ConnectTimeout)
 		defer cancel()
 	}
+	phase := sdam.Connecting
 	conn, err := s.dial(ctx, u.member.address)
 	if err == nil {
-		if err = s.shakeHands(ctx, conn, u); err == nil {
+		if phase, err = s.shakeHands(ctx, wire.NewConn(conn), u); err == nil {
 			return conn, nil
 		}
 		_ = conn.Close()
 	}
-	if parent.Err() == nil {
-		s.topology.ReportError(appError(u, sdam.Connecting, err))
+	// One user's failed login says nothing about the server.
+	if parent.Err() == nil && !errors.Is(err, auth.ErrRejected) {
+		s.topology.ReportError(appError(u, phase, err))
 	}
 	return nil, err
 }
@@ -93,16 +96,25 @@ func (s *sockets) dial(ctx context.Context, address string) (net.Conn, error) {
 	return secured, nil
 }
 
-func (s *sockets) shakeHands(ctx context.Context, conn net.Conn, u *upstream) error {
-	reply, err := wire.NewConn(conn).Command(ctx, wire.Handshake(s.options.AppName))
+// shakeHands says hello and logs in. It returns how far it came.
+func (s *sockets) shakeHands(ctx context.Context, conn *wire.Conn, u *upstream) (sdam.Phase, error) {
+	credential, fields := u.member.deployment.credentialOf(u.user), wire.OfferCompressors(s.options.Compressors)
+	if credential != nil {
+		fields = append(fields, credential.HelloFields()...)
+	}
+	reply, err := conn.Command(ctx, wire.Handshake(s.options.AppName, fields...))
 	if err != nil {
-		return s.options.Explain(err)
+		return sdam.Connecting, s.options.Explain(err)
 	}
 	if err := wire.Check(reply); err != nil {
-		return err
+		return sdam.Connecting, err
 	}
 	s.topology.ReportHandshake(u.member.address, u.generation, []byte(reply))
-	return nil
+	u.compression = negotiateCompression(s.options.Compressors, wire.Compressors(reply), s.options.ZlibLevel)
+	if credential == nil {
+		return sdam.Established, nil
+	}
+	return sdam.Authenticating, credential.LogIn(ctx, conn, reply)
 }
 
 // probe counts any reply as an answer, even an error.

@@ -7,7 +7,7 @@ import (
 )
 
 func (r *request) transactionKey() route.TransactionKey {
-	return route.TransactionKey{Owner: r.user.id, Session: r.cmd.Session}
+	return route.TransactionKey{Owner: r.user.owner, Session: r.cmd.Session}
 }
 
 // continueTransaction sends a statement to the mongos that began its

@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/buffer"
 	"github.com/mongoroute/mongoroute/internal/command"
 	"github.com/mongoroute/mongoroute/internal/pool"
@@ -16,18 +17,22 @@ import (
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
-var errUnasked = errors.New("the server sent a reply that was not asked for")
+var (
+	errUnasked   = errors.New("the server sent a reply that was not asked for")
+	errLoggedOut = errors.New("the server has logged the connection out")
+)
 
 // upstream is a connection to a server: a pool's Link and a socket's Handler.
 type upstream struct {
-	member     *member
-	router     *router
-	slot       *pool.Conn
-	user       *user
-	generation uint64
-	conn       transport.Conn // nil until connected
-	cancelDial context.CancelFunc
-	closed     bool
+	member      *member
+	router      *router
+	slot        *pool.Conn
+	user        *user
+	generation  uint64
+	conn        transport.Conn // nil until connected
+	cancelDial  context.CancelFunc
+	closed      bool
+	compression compression // set before connected
 
 	request *request // whose reply is outstanding
 	serving *client  // while a reply is being settled
@@ -62,12 +67,19 @@ func (u *upstream) dialFailed(cause error) {
 	}
 	u.closed = true
 	u.router.cluster.log.Warn("cannot connect to a server", zap.String("server", u.member.address), zap.Error(cause))
+	if errors.Is(cause, auth.ErrRejected) && u.user.account != nil {
+		u.router.cluster.directory.recheck(u.router, u.user.name)
+	}
 	u.router.catchUp()
 	u.slot.DialFailed(cause)
 }
 
 // write sends one message, which may come in parts.
 func (u *upstream) write(parts ...buffer.Ref) {
+	if u.compression.on && !u.request.cmd.Info.ManagesUsers { // a password's length must not show through
+		u.writeCompressed(parts)
+		return
+	}
 	for _, part := range parts {
 		u.conn.Send(part)
 	}
@@ -79,19 +91,27 @@ func (u *upstream) Message(message buffer.Ref) {
 		u.Close(errUnasked)
 		return
 	}
+	header, _ := opmsg.ParseHeader(message.B)
+	if header.OpCode == opmsg.OpCompressed {
+		u.inflate(message)
+		return
+	}
 	var reply command.Reply
-	if err := u.parse(&reply, message.B); err != nil {
+	if err := u.parse(&reply, header, message.B); err != nil {
 		u.Ended(err)
 		return
 	}
 	u.member.local[u.router.index].quietSweeps = 0
+	if reply.LoggedOut() && u.member.deployment.credentialOf(u.user) != nil {
+		u.loggedOut()
+		return
+	}
 	u.serving = r.client
 	r.settle(message, &reply)
 	u.serving = nil
 }
 
-func (u *upstream) parse(reply *command.Reply, message []byte) error {
-	header, _ := opmsg.ParseHeader(message)
+func (u *upstream) parse(reply *command.Reply, header opmsg.Header, message []byte) error {
 	if header.ResponseTo != u.expect {
 		return errUnasked
 	}
@@ -103,6 +123,14 @@ func (u *upstream) parse(reply *command.Reply, message []byte) error {
 		return errUnasked
 	}
 	return nil
+}
+
+// loggedOut replaces a connection whose user the server has dropped. A new one
+// logs in again, or shows that the user is void.
+func (u *upstream) loggedOut() {
+	r := u.detachRequest()
+	u.Close(errLoggedOut)
+	r.settleFailure(route.NeverWritten, errLoggedOut)
 }
 
 func (u *upstream) Drained() {}

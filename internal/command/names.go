@@ -37,10 +37,11 @@ func (k Kind) Local() bool { return k >= Hello }
 
 // Info describes a command by its name alone.
 type Info struct {
-	Name        string // "other" for all unlisted commands, so the set of names is fixed
-	Index       int    // below Count
-	BeforeLogin bool   // a server runs it for a client that has not logged in
-	kind        Kind
+	Name         string // "other" for all unlisted commands, so the set of names is fixed
+	Index        int    // below Count
+	BeforeLogin  bool   // a server runs it for a client that has not logged in
+	ManagesUsers bool   // it changes users or roles
+	kind         Kind
 }
 
 var names = map[Kind]string{
@@ -91,7 +92,8 @@ var (
 func init() {
 	for kind := Read; kind <= WhatsMyURI; kind++ {
 		for name := range strings.FieldsSeq(names[kind]) {
-			info := &Info{name, len(all), kind.Local() || slices.Contains(beforeLogin, name), kind}
+			info := &Info{name, len(all), kind.Local() || slices.Contains(beforeLogin, name),
+				kind == Write && (strings.Contains(name, "User") || strings.Contains(name, "Role")), kind}
 			all, byName[name] = append(all, info), info
 		}
 	}

@@ -2,6 +2,7 @@ package command
 
 import (
 	"bytes"
+	"regexp"
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/bsonwalk"
@@ -139,6 +140,11 @@ func (r *Reply) RefusedByDispatcher() bool {
 	}
 	return false
 }
+
+var loginRequired = regexp.MustCompile(`^[Cc]ommand \w+ requires authentication$`)
+
+// LoggedOut reports whether the dispatcher turned the command away because the connection has no user.
+func (r *Reply) LoggedOut() bool { return r.Code == Unauthorized && loginRequired.Match(r.Message) }
 
 // WantsPrimary reports whether the server says that only a primary may run the command.
 func (r *Reply) WantsPrimary() bool {

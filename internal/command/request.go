@@ -1,7 +1,10 @@
 package command
 
 import (
+	"errors"
 	"time"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/mongoroute/mongoroute/internal/bsonwalk"
 	"github.com/mongoroute/mongoroute/opmsg"
@@ -23,8 +26,10 @@ type Request struct {
 	argument bsonwalk.Value // of the command's name: often a collection
 
 	ReadPreference bsonwalk.Value
-	MaxTime        time.Duration // 0 if none; not set for getMore, where it is a wait
-	CursorID       int64         // of a getMore
+	// DefaultPreference is ReadPreference if that is not in the message yet.
+	DefaultPreference []byte
+	MaxTime           time.Duration // 0 if none; not set for getMore, where it is a wait
+	CursorID          int64         // of a getMore
 
 	Session           [16]byte // zero if none
 	TxnNumber         int64
@@ -43,7 +48,9 @@ type Request struct {
 func (r *Request) Parse(message []byte) *Error {
 	msg, err := opmsg.ParseMsg(message)
 	*r = Request{Msg: msg, Info: other}
-	if err != nil {
+	if errors.Is(err, opmsg.ErrBadDocument) {
+		return &Error{Code: InvalidBSON, Message: err.Error()}
+	} else if err != nil {
 		return &Error{Code: ProtocolError, Message: err.Error()}
 	}
 	w := bsonwalk.Fields(msg.Body)
@@ -93,7 +100,7 @@ func (r *Request) note(w *bsonwalk.Walker) {
 			}
 		}
 	case "out":
-		if r.Is("mapReduce") && !bsonwalk.Lookup(w.Document(), "inline").Present() {
+		if r.Is("mapReduce") && !onlyInline(w.Document()) {
 			r.Kind = Write
 		}
 	default:
@@ -101,6 +108,11 @@ func (r *Request) note(w *bsonwalk.Walker) {
 			r.write.note(w)
 		}
 	}
+}
+
+func onlyInline(out []byte) bool {
+	w := bsonwalk.Fields(out)
+	return w.Next() && w.Is("inline") && !w.Next()
 }
 
 func (r *Request) noteStage(stage []byte) {
@@ -135,6 +147,19 @@ func (r *Request) noteSequences() *Error {
 
 // Is reports whether the command has this name, or an alias of it.
 func (r *Request) Is(name string) bool { return r.Info.Name == name }
+
+// OnlyReads reports whether the command is known to change no data.
+func (r *Request) OnlyReads() bool {
+	return r.Kind == Read || r.Kind == GetMore || r.Kind == KillCursors || r.Kind == Commit || r.Kind == Abort
+}
+
+// PreferByDefault gives a read that names no read preference this one, unless it is nil.
+func (r *Request) PreferByDefault(preference []byte) {
+	if preference != nil && r.Kind == Read && !r.ReadPreference.Present() {
+		r.DefaultPreference = preference
+		r.ReadPreference = bsonwalk.Value{Type: bsoncore.TypeEmbeddedDocument, Data: preference}
+	}
+}
 
 // Unacknowledged reports whether the sender wants no reply.
 func (r *Request) Unacknowledged() bool { return r.Flags&opmsg.MoreToCome != 0 }

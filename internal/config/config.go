@@ -33,6 +33,7 @@ type Config struct {
 	// Loops is the number of event loops; 0 leaves it to the proxy.
 	Loops    int      `key:"loops" default:"0" min:"0" max:"256"`
 	Log      Log      `key:"log"`
+	Limits   Limits   `key:"limits"`
 	Shutdown Shutdown `key:"shutdown"`
 }
 
@@ -43,6 +44,7 @@ type Cluster struct {
 	URI  string `key:"uri,required" as:"uri" json:"-"`
 	Pool Pool   `key:"pool"`
 	Pins Pins   `key:"pins"`
+	Auth Auth   `key:"auth"`
 	Hold Hold   `key:"hold"`
 	// ExactlyOnce gives writes that have no transaction number one of the proxy's.
 	ExactlyOnce bool `key:"exactlyOnce" default:"true"`
@@ -56,6 +58,8 @@ type Pool struct {
 	Reserve int `key:"reserve" default:"10" min:"1"`
 	// LongWaits is for tailable cursors, change streams and exhaust streams.
 	LongWaits int `key:"longWaits" default:"1000" min:"1"`
+	// MaxConnections caps them all, whatever the number of users.
+	MaxConnections int `key:"maxConnections" default:"4000" min:"1"`
 }
 
 // Pins says how long an unused cursor or transaction stays tied to its server.
@@ -78,15 +82,15 @@ type Shutdown struct {
 	Timeout time.Duration `key:"timeout" default:"25s" min:"0s"`
 }
 
-// Listener is one address that clients connect to.
-type Listener struct {
-	Address string `key:"address,required"`
-	// Cluster is always one cluster's exact Name after loading.
-	Cluster string `key:"cluster"`
-
-	// Network ("tcp" or "unix") and Addr are Address as net.Listen takes it.
-	Network string
-	Addr    string
+// Limits keep clients from exhausting the proxy.
+type Limits struct {
+	MaxClients            int           `key:"maxClients" default:"65536" min:"1"`
+	MaxClientsPerAddress  int           `key:"maxClientsPerAddress" default:"32768" min:"1"`
+	MaxMessageBeforeLogin Size          `key:"maxMessageBeforeLogin" default:"64KiB" min:"4KiB" max:"48MB"`
+	LoginTimeout          time.Duration `key:"loginTimeout" default:"2m" min:"1ms"`
+	HandshakeTimeout      time.Duration `key:"handshakeTimeout" default:"10s" min:"1ms"`
+	MessageTimeout        time.Duration `key:"messageTimeout" default:"2m" min:"1ms"`
+	MaxBufferedBytes      Size          `key:"maxBufferedBytes" default:"192MiB" min:"1MiB"`
 }
 
 // Log says what is logged and how.

@@ -114,7 +114,7 @@ func TestAFaultGivesItsLineKeyAndMend(t *testing.T) {
 	for rest, want := range map[string]string{
 		"    pool:\n      reserv: 1":           "c.yaml:5: clusters[0].pool.reserv: unknown key: did you mean reserve?",
 		"    reserve: 1":                       "c.yaml:4: clusters[0].reserve: unknown key: it belongs at clusters[].pool.reserve",
-		"password: SECRET":                     "c.yaml:4: password: unknown key: the keys here are clusters, listeners",
+		"password: SECRET":                     "c.yaml:4: password: unknown key: it belongs at clusters[].auth.users[].password",
 		"    URI: mongodb://u:SECRET@b":        "c.yaml:4: clusters[0].uri: is already set on line 3",
 		"loops: many":                          `c.yaml:4: loops: "many" is not a whole number`,
 		"loops: 1,000":                         `c.yaml:4: loops: "1,000" is not a whole number`,

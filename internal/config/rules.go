@@ -15,6 +15,7 @@ func (c *Config) validate(d *decoder) {
 	for i := range c.Listeners {
 		c.bind(d, &c.Listeners[i])
 		c.checkAddressIsFree(d, i)
+		c.checkSharedRisk(d, &c.Listeners[i])
 	}
 }
 
@@ -88,7 +89,9 @@ func (c *Cluster) validate(d *decoder) {
 	var err error
 	if c.Upstream, err = parseURI(c.URI, d.dir); err != nil {
 		d.failf(&c.URI, "%v", err)
+		return
 	}
+	c.checkAuth(d)
 }
 
 // parseURI also reads the TLS files, so that a bad one stops start-up rather
@@ -103,11 +106,4 @@ func parseURI(text, dir string) (*uri.Options, error) {
 		return nil, err
 	}
 	return upstream, nil
-}
-
-func (l *Listener) validate(d *decoder) {
-	var err error
-	if l.Network, l.Addr, err = parseAddress(l.Address, d.dir); err != nil {
-		d.failf(&l.Address, "%v", err)
-	}
 }

@@ -1,47 +1,93 @@
 package hello
 
 import (
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/internal/wire"
 	"github.com/mongoroute/mongoroute/sdam"
 )
+
+// Set is a replica set whose one member is the proxy.
+type Set struct{ Name, Address string }
 
 // Answer is everything that goes into a reply to hello.
 type Answer struct {
 	Face
+	Set          *Set // nil to answer as a mongos
 	Version      sdam.TopologyVersion
 	ConnectionID int32
 	Time         time.Time
+
+	Compressors []string // that the listener offers
+	Mechanisms  []string // for saslSupportedMechs
+	Challenge   [][]byte // the fields that answer speculativeAuthenticate
 }
 
 // Document returns the reply's body.
 func (a *Answer) Document(to *Request) []byte {
-	b := bsoncore.NewDocumentBuilder()
+	var doc []byte
 	if to.HelloOK {
-		b.AppendBoolean("helloOk", true)
+		doc = bsoncore.AppendBooleanElement(doc, "helloOk", true)
 	}
 	if to.Modern {
-		b.AppendBoolean("isWritablePrimary", true)
+		doc = bsoncore.AppendBooleanElement(doc, "isWritablePrimary", true)
 	} else {
-		b.AppendBoolean("ismaster", true)
+		doc = bsoncore.AppendBooleanElement(doc, "ismaster", true)
 	}
-	b.AppendString("msg", "isdbgrid")
-	b.AppendDocument("topologyVersion", versionDocument(a.Version))
-	b.AppendInt32("maxBsonObjectSize", int32(a.MaxBSONObjectSize))
-	b.AppendInt32("maxMessageSizeBytes", int32(a.MaxMessageSize))
-	b.AppendInt32("maxWriteBatchSize", int32(a.MaxWriteBatchSize))
-	b.AppendDateTime("localTime", a.Time.UnixMilli())
-	if a.SessionTimeoutMinutes > 0 {
-		b.AppendInt32("logicalSessionTimeoutMinutes", int32(a.SessionTimeoutMinutes))
+	if a.Set != nil {
+		doc = a.appendSet(doc)
+	} else {
+		doc = bsoncore.AppendStringElement(doc, "msg", "isdbgrid")
 	}
-	b.AppendInt32("connectionId", a.ConnectionID)
-	b.AppendInt32("minWireVersion", 0)
-	b.AppendInt32("maxWireVersion", int32(a.MaxWireVersion))
-	b.AppendBoolean("readOnly", false)
-	return b.AppendDouble("ok", 1).Build()
+	doc = bsoncore.AppendDocumentElement(doc, "topologyVersion", versionDocument(a.Version))
+	doc = bsoncore.AppendDateTimeElement(doc, "localTime", a.Time.UnixMilli())
+	doc = bsoncore.AppendInt32Element(doc, "connectionId", a.ConnectionID)
+	return command.Success(a.appendAnswers(a.appendLimits(doc), to))
+}
+
+func (a *Answer) appendSet(doc []byte) []byte {
+	doc = bsoncore.AppendBooleanElement(doc, "secondary", false)
+	doc = bsoncore.AppendStringElement(doc, "setName", a.Set.Name)
+	doc = bsoncore.AppendInt32Element(doc, "setVersion", 1)
+	doc = wire.AppendStrings(doc, "hosts", []string{a.Set.Address})
+	doc = bsoncore.AppendStringElement(doc, "primary", a.Set.Address)
+	doc = bsoncore.AppendStringElement(doc, "me", a.Set.Address)
+	lastWrite := bsoncore.NewDocumentBuilder().AppendDateTime("lastWriteDate", a.Time.UnixMilli()) // maxStalenessSeconds needs one
+	return bsoncore.AppendDocumentElement(doc, "lastWrite", lastWrite.Build())
+}
+
+func (f *Face) appendLimits(doc []byte) []byte {
+	doc = bsoncore.AppendInt32Element(doc, "maxBsonObjectSize", int32(f.MaxBSONObjectSize))
+	doc = bsoncore.AppendInt32Element(doc, "maxMessageSizeBytes", int32(f.MaxMessageSize))
+	doc = bsoncore.AppendInt32Element(doc, "maxWriteBatchSize", int32(f.MaxWriteBatchSize))
+	if f.SessionTimeoutMinutes > 0 {
+		doc = bsoncore.AppendInt32Element(doc, "logicalSessionTimeoutMinutes", int32(f.SessionTimeoutMinutes))
+	}
+	doc = bsoncore.AppendInt32Element(doc, "minWireVersion", 0)
+	doc = bsoncore.AppendInt32Element(doc, "maxWireVersion", int32(f.MaxWireVersion))
+	return bsoncore.AppendBooleanElement(doc, "readOnly", false)
+}
+
+// appendAnswers appends what is said only to those who ask.
+func (a *Answer) appendAnswers(doc []byte, to *Request) []byte {
+	if to.LoadBalanced {
+		doc = bsoncore.AppendObjectIDElement(doc, "serviceId", a.Version.ProcessID)
+	}
+	common := slices.DeleteFunc(slices.Clone(to.Compressors), func(name string) bool { return !slices.Contains(a.Compressors, name) })
+	if len(common) > 0 {
+		doc = wire.AppendStrings(doc, "compression", common)
+	}
+	if a.Mechanisms != nil {
+		doc = wire.AppendStrings(doc, "saslSupportedMechs", a.Mechanisms)
+	}
+	if a.Challenge != nil {
+		doc = bsoncore.AppendDocumentElement(doc, "speculativeAuthenticate", bsoncore.BuildDocument(nil, a.Challenge...))
+	}
+	return doc
 }
 
 // Leaving returns the reply that tells drivers to stop choosing this proxy.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/internal/wire"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
@@ -25,7 +26,7 @@ const (
 	maxNameLength  = 128
 )
 
-// Request is what a hello asks for. It shares no memory with the message.
+// Request is what a hello asks for. Its byte slices point into the message.
 type Request struct {
 	Modern  bool // "hello" rather than "isMaster"
 	HelloOK bool
@@ -34,6 +35,13 @@ type Request struct {
 	Streams   bool
 	Seen      sdam.TopologyVersion
 	MaxAwait  time.Duration
+
+	LoadBalanced bool // the client believes that it talks through a load balancer
+	Compressors  []string
+	// MechanismsOf is the "db.user" whose login mechanisms are wanted.
+	MechanismsOf string
+	// Speculative is a saslStart that came with the hello, for SpeculativeDB.
+	Speculative, SpeculativeDB []byte
 
 	Client *Client // nil unless the request introduces one
 }
@@ -51,6 +59,14 @@ func Parse(r *command.Request, current sdam.TopologyVersion) (Request, *command.
 			h.HelloOK = w.True()
 		case "client":
 			h.Client = parseClient(w.Document())
+		case "loadBalanced":
+			h.LoadBalanced = w.True()
+		case "compression":
+			h.Compressors = wire.Compressors(r.Body)
+		case "saslSupportedMechs":
+			h.MechanismsOf = string(w.Text())
+		case "speculativeAuthenticate":
+			h.Speculative, h.SpeculativeDB = w.Document(), bsonwalk.Lookup(w.Document(), "db").Text()
 		case "topologyVersion":
 			version = w.Value
 		case "maxAwaitTimeMS":

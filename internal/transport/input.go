@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -78,7 +79,7 @@ func (c *conn) deliver(data buffer.Ref) []byte {
 	for len(rest) >= 4 && !c.held && !c.closed {
 		length, err := opmsg.Length(rest)
 		if err != nil || length > int(c.limit) {
-			c.abort(c.badLength(rest, length, err))
+			c.refuse(rest, c.badLength(rest, length, err))
 			return nil
 		}
 		if length > len(rest) {
@@ -100,9 +101,18 @@ func (c *conn) deliver(data buffer.Ref) []byte {
 	return rest
 }
 
+// refuse ends the connection over the message that starts with start.
+func (c *conn) refuse(start []byte, cause error) {
+	header, err := opmsg.ParseHeader(start)
+	if refuser, ok := c.handler.(Refuser); ok && err == nil && !errors.Is(cause, ErrTLSOnPlain) {
+		refuser.Refuse(header, cause)
+	}
+	c.abort(cause)
+}
+
 func (c *conn) badLength(data []byte, length int, err error) error {
 	switch {
-	case c.tls == nil && looksLikeTLS(data):
+	case c.tls == nil && looksLikeTLS(data) && (err != nil || isClientHello(data)):
 		return ErrTLSOnPlain
 	case err != nil:
 		return err
@@ -210,7 +220,7 @@ func (c *conn) awaitRest() {
 	}
 	c.unpark()
 	if timeout := time.Duration(c.loop.engine.messageTimeout.Load()); c.timer == nil && !c.server && timeout > 0 {
-		c.timer = c.loop.After(timeout, func() { c.abort(ErrHalfSent) })
+		c.timer = c.loop.After(timeout, func() { c.refuse(c.in.B, ErrHalfSent) })
 	}
 }
 

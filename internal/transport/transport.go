@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/buffer"
+	"github.com/mongoroute/mongoroute/opmsg"
 )
 
 // Loop runs handlers, tasks and timers one at a time.
@@ -79,6 +80,11 @@ type Handler interface {
 	Ended(cause error)
 	// Closed is the last call, and is made exactly once.
 	Closed()
+}
+
+// Refuser is a Handler that wants a last word before ErrTooLarge or ErrHalfSent ends it.
+type Refuser interface {
+	Refuse(header opmsg.Header, cause error)
 }
 
 // Causes that Ended can report, besides the socket's own errors and opmsg.ErrMalformed.

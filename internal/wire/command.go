@@ -6,6 +6,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"github.com/mongoroute/mongoroute/internal/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/version"
 )
 
@@ -29,6 +30,31 @@ func Handshake(appName string, extra ...bsoncore.Element) bsoncore.Document {
 	doc = bsoncore.AppendStringElement(doc, "$db", "admin")
 	doc, _ = bsoncore.AppendDocumentEnd(doc, start)
 	return doc
+}
+
+// OfferCompressors returns the fields that offer compression in a Handshake.
+func OfferCompressors(names []string) []bsoncore.Element {
+	if len(names) == 0 {
+		return nil
+	}
+	return []bsoncore.Element{AppendStrings(nil, "compression", names)}
+}
+
+// Compressors returns those that a handshake, or its reply, lists.
+func Compressors(hello []byte) (names []string) {
+	for w := bsonwalk.Fields(bsonwalk.Lookup(hello, "compression").Array()); w.Next(); {
+		names = append(names, string(w.Text()))
+	}
+	return names
+}
+
+// AppendStrings appends a field that is an array of strings.
+func AppendStrings(dst []byte, key string, values []string) []byte {
+	array := bsoncore.NewArrayBuilder()
+	for _, v := range values {
+		array.AppendString(v)
+	}
+	return bsoncore.AppendArrayElement(dst, key, array.Build())
 }
 
 // CommandError is a reply whose ok field is not 1.

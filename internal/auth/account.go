@@ -1,0 +1,170 @@
+package auth
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/mongoroute/mongoroute/internal/bsonwalk"
+	"github.com/mongoroute/mongoroute/internal/command"
+)
+
+// Account is what is known of a user at one moment. A nil Account is a user who does not exist.
+type Account struct {
+	name      Name
+	id        []byte // differs for a user who was dropped and made again
+	verifiers [mechanisms]*verifier
+	// Every one of these must allow the client's address.
+	restrictions []restriction
+	key          *key // the upstream key, if it does not come from the client's proof
+}
+
+// restriction allows an address if one of its alternatives does.
+type restriction []alternative
+
+type alternative struct {
+	anywhere bool // it restricts only the server's address, which the server checks
+	sources  []netip.Prefix
+}
+
+// Same reports whether both are the same user with the same password.
+func (a *Account) Same(b *Account) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.name == b.name && bytes.Equal(a.id, b.id) && slices.EqualFunc(a.verifiers[:], b.verifiers[:], func(v, w *verifier) bool {
+		return v == w || v != nil && w != nil && bytes.Equal(v.storedKey, w.storedKey)
+	})
+}
+
+// Owner is a number for the user that does not depend on when it logged in.
+func (a *Account) Owner() uint64 {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%x", a.name.DB, a.name.User, a.id))
+	return binary.LittleEndian.Uint64(sum[:])
+}
+
+// Mechanisms answers saslSupportedMechs. A user who does not exist has a server's default.
+func (a *Account) Mechanisms() (names []string) {
+	for _, m := range [...]Mechanism{SHA1, SHA256} {
+		if a.Has(m) {
+			names = append(names, m.String())
+		}
+	}
+	return names
+}
+
+// Has reports whether m is among Mechanisms.
+func (a *Account) Has(m Mechanism) bool { return a == nil || a.verifiers[m] != nil }
+
+// allows applies authenticationRestrictions. Like a server, it finds a Unix socket in no range.
+func (a *Account) allows(client netip.Addr) bool {
+	client = client.Unmap().WithZone("")
+	for _, r := range a.restrictions {
+		if !slices.ContainsFunc(r, func(alt alternative) bool {
+			return alt.anywhere || slices.ContainsFunc(alt.sources, func(p netip.Prefix) bool { return p.Contains(client) })
+		}) {
+			return false
+		}
+	}
+	return true
+}
+
+// LookUpCommand returns the usersInfo that ParseLookUp reads the reply to.
+func LookUpCommand(name Name, secondaryOK bool) []byte {
+	b := bsoncore.NewDocumentBuilder()
+	b.StartDocument("usersInfo").AppendString("user", name.User).AppendString("db", name.DB).FinishDocument()
+	return onAdmin(b.AppendBoolean("showCredentials", true).AppendBoolean("showAuthenticationRestrictions", true), secondaryOK)
+}
+
+// TrialCommand returns a command that does nothing but need a connection, and so a login.
+func TrialCommand(secondaryOK bool) []byte {
+	return onAdmin(bsoncore.NewDocumentBuilder().AppendInt32("ping", 1), secondaryOK)
+}
+
+func onAdmin(b *bsoncore.DocumentBuilder, secondaryOK bool) []byte {
+	if secondaryOK {
+		b.StartDocument("$readPreference").AppendString("mode", "primaryPreferred").FinishDocument()
+	}
+	return b.AppendString("$db", "admin").Build()
+}
+
+const invalidNamespace command.Code = 73
+
+// ParseLookUp reads a reply to LookUpCommand.
+func ParseLookUp(name Name, body []byte) (*Account, error) {
+	var reply command.Reply
+	switch err := reply.ParseBody(body); {
+	case err != nil:
+		return nil, err
+	case reply.Code == command.BadValue || reply.Code == invalidNamespace: // no user can have such a name
+		return nil, nil
+	case reply.Code == command.Unauthorized:
+		return nil, errors.New("the URI's account lacks the viewUser privilege on the user's database")
+	case !reply.OK:
+		return nil, errors.New(string(reply.Message))
+	}
+	doc := bsonwalk.Lookup(bsonwalk.Lookup(body, "users").Array(), "0").Document()
+	if doc == nil {
+		return nil, nil
+	}
+	return parseAccount(name, doc)
+}
+
+func parseAccount(name Name, doc []byte) (*Account, error) {
+	if err := bsonwalk.Validate(doc); err != nil {
+		return nil, err
+	}
+	a := &Account{name: name, id: slices.Clone(bsonwalk.Lookup(doc, "userId").Binary())}
+	credentials := bsonwalk.Lookup(doc, "credentials").Document()
+	if credentials == nil {
+		return nil, errors.New("the server does not show credentials; use auth.mode: users")
+	}
+	for m := range mechanisms {
+		a.verifiers[m] = parseVerifier(m, bsonwalk.Lookup(credentials, m.String()).Document())
+	}
+	a.restrict(bsonwalk.Lookup(doc, "authenticationRestrictions").Array())
+	for w := bsonwalk.Fields(bsonwalk.Lookup(doc, "inheritedAuthenticationRestrictions").Array()); w.Next(); {
+		a.restrict(w.Array())
+	}
+	return a, nil
+}
+
+func parseVerifier(m Mechanism, doc []byte) *verifier {
+	field := func(key string) []byte {
+		b, _ := base64.StdEncoding.AppendDecode(nil, bsonwalk.Lookup(doc, key).Text())
+		return b
+	}
+	iterations, _ := bsonwalk.Lookup(doc, "iterationCount").Int()
+	v := &verifier{field("salt"), int(iterations), field("storedKey"), field("serverKey")}
+	if size := traits[m].hash().Size(); len(v.storedKey) != size || len(v.serverKey) != size {
+		return nil
+	}
+	return v
+}
+
+// restrict adds one user's or role's list. A range that cannot be read allows nobody.
+func (a *Account) restrict(list []byte) {
+	var r restriction
+	for w := bsonwalk.Fields(list); w.Next(); {
+		sources := bsonwalk.Lookup(w.Document(), "clientSource")
+		alt := alternative{anywhere: !sources.Present() && w.Document() != nil}
+		for each := bsonwalk.Fields(sources.Array()); each.Next(); {
+			if p, err := netip.ParsePrefix(string(each.Text())); err == nil {
+				alt.sources = append(alt.sources, p)
+			} else if addr, err := netip.ParseAddr(string(each.Text())); err == nil {
+				alt.sources = append(alt.sources, netip.PrefixFrom(addr, addr.BitLen()))
+			}
+		}
+		r = append(r, alt)
+	}
+	if len(r) > 0 {
+		a.restrictions = append(a.restrictions, r)
+	}
+}

@@ -1,0 +1,91 @@
+// Package auth owns logins: checking a client's SCRAM proof, recovering the key
+// that logs in upstream as that client, and the upstream side of each mechanism.
+//
+// An Account and a Credential may be used from any goroutine. A Conversation
+// belongs to its client's loop. Only Credential.LogIn does I/O. No error holds
+// a password, a key or a proof.
+package auth
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha1"
+	"crypto/sha256"
+	"hash"
+	"strings"
+)
+
+// Name names a user.
+type Name struct{ DB, User string }
+
+func (n Name) String() string { return n.User + "@" + n.DB }
+
+// ParseName reads the "db.user" of saslSupportedMechs.
+func ParseName(qualified string) (n Name, ok bool) {
+	n.DB, n.User, ok = strings.Cut(qualified, ".")
+	return n, ok
+}
+
+// Mechanism is a kind of SCRAM.
+type Mechanism uint8
+
+// The mechanisms, the stronger first.
+const (
+	SHA256 Mechanism = iota
+	SHA1
+	mechanisms
+)
+
+// The iterations and salt lengths are a server's defaults. Some clients insist on the lengths.
+var traits = [mechanisms]struct {
+	name                 string
+	hash                 func() hash.Hash
+	iterations, saltSize int
+}{
+	SHA256: {"SCRAM-SHA-256", sha256.New, 15000, 28},
+	SHA1:   {"SCRAM-SHA-1", sha1.New, 10000, 16},
+}
+
+func (m Mechanism) String() string { return traits[m].name }
+
+func parseMechanism(name string) (Mechanism, bool) {
+	for m := range mechanisms {
+		if m.String() == name {
+			return m, true
+		}
+	}
+	return 0, false
+}
+
+func (m Mechanism) mac(key []byte, text string) []byte {
+	h := hmac.New(traits[m].hash, key)
+	h.Write([]byte(text))
+	return h.Sum(nil)
+}
+
+func (m Mechanism) sum(b []byte) []byte {
+	h := traits[m].hash()
+	h.Write(b)
+	return h.Sum(nil)
+}
+
+// verifier is what a server keeps of a password.
+type verifier struct {
+	salt                 []byte
+	iterations           int
+	storedKey, serverKey []byte
+}
+
+var saltSecret = []byte(rand.Text())
+
+// ownSalt is for users whose salt does not come from a server. It stays the
+// same from one attempt to the next, as a real one does.
+func ownSalt(name Name, m Mechanism) []byte {
+	return SHA256.mac(saltSecret, m.String()+"\x00"+name.DB+"\x00"+name.User)[:traits[m].saltSize]
+}
+
+// decoy stands in for a user who does not exist, so that the login fails at the
+// same step, in the same way, as one with a wrong password.
+func decoy(name Name, m Mechanism) *verifier {
+	return &verifier{ownSalt(name, m), traits[m].iterations, m.sum([]byte(rand.Text())), m.sum([]byte(rand.Text()))}
+}

@@ -1,0 +1,156 @@
+package auth
+
+import (
+	"bytes"
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/mongoroute/mongoroute/internal/bsonwalk"
+	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/internal/wire"
+)
+
+// ErrRejected is wrapped by the error of a login that the server will not accept.
+var ErrRejected = errors.New("the server rejected the login")
+
+// Credential logs in to a server.
+type Credential interface {
+	// HelloFields returns what the connection's handshake must ask.
+	HelloFields() []bsoncore.Element
+	// LogIn follows the handshake, whose reply is hello.
+	LogIn(ctx context.Context, conn *wire.Conn, hello []byte) error
+}
+
+// Certificate is MONGODB-X509, by the connection's client certificate.
+type Certificate struct{ Subject string }
+
+// HelloFields returns none.
+func (Certificate) HelloFields() []bsoncore.Element { return nil }
+
+// LogIn logs in as the certificate's subject.
+func (c Certificate) LogIn(ctx context.Context, conn *wire.Conn, _ []byte) error {
+	b := bsoncore.NewDocumentBuilder().AppendInt32("authenticate", 1).AppendString("mechanism", "MONGODB-X509")
+	if c.Subject != "" {
+		b.AppendString("user", c.Subject)
+	}
+	_, err := run(ctx, conn, b.AppendString("$db", "$external").Build())
+	return err
+}
+
+const userNotFound command.Code = 11
+
+func run(ctx context.Context, conn *wire.Conn, request []byte) ([]byte, error) {
+	reply, err := conn.Command(ctx, request)
+	if err == nil {
+		err = wire.Check(reply)
+	}
+	if refusal, ok := errors.AsType[*wire.CommandError](err); ok {
+		switch command.Code(refusal.Code) {
+		case command.AuthenticationFailed, command.MechanismUnavailable, command.BadValue, userNotFound:
+			return nil, fmt.Errorf("%w: %s", ErrRejected, refusal.Message)
+		}
+	}
+	return reply, err
+}
+
+// key logs in without the password, for as long as the server's salt stays the same.
+type key struct {
+	name      Name
+	mechanism Mechanism
+	verifier
+	clientKey []byte
+}
+
+func (*key) HelloFields() []bsoncore.Element { return nil }
+
+func (k *key) LogIn(ctx context.Context, conn *wire.Conn, _ []byte) error {
+	_, err := logIn(ctx, conn, k.name, k.mechanism, func(salt []byte, iterations int) (*key, error) {
+		if !k.fits(k.mechanism, salt, iterations) {
+			return nil, fmt.Errorf("%w: the user's password has been set again since the client logged in", ErrRejected)
+		}
+		return k, nil
+	})
+	return err
+}
+
+func (k *key) fits(m Mechanism, salt []byte, iterations int) bool {
+	return k != nil && k.mechanism == m && bytes.Equal(k.salt, salt) && k.iterations == iterations
+}
+
+// The bounds on a server's iteration count: the standard's least, and what takes seconds to compute.
+const minIterations, maxIterations = 4096, 10_000_000
+
+var nameEscapes = strings.NewReplacer("=", "=3D", ",", "=2C")
+
+// logIn is the client's side of SCRAM. The library's needs the password, which a key does without.
+func logIn(ctx context.Context, conn *wire.Conn, name Name, m Mechanism, keyFor func(salt []byte, iterations int) (*key, error)) (*key, error) {
+	nonce := rand.Text()
+	bare := "n=" + nameEscapes.Replace(name.User) + ",r=" + nonce
+	start := bsoncore.NewDocumentBuilder().AppendInt32("saslStart", 1).AppendString("mechanism", m.String())
+	start.StartDocument("options").AppendBoolean("skipEmptyExchange", true).FinishDocument()
+	reply, err := run(ctx, conn, start.AppendBinary("payload", 0, []byte("n,,"+bare)).AppendString("$db", name.DB).Build())
+	if err != nil {
+		return nil, err
+	}
+	serverFirst := payloadOf(reply)
+	challenge, err := parseChallenge(serverFirst, nonce)
+	if err != nil {
+		return nil, err
+	}
+	k, err := keyFor(challenge.salt, challenge.iterations)
+	if err != nil {
+		return nil, err
+	}
+	unproven := "c=biws,r=" + challenge.nonce
+	transcript := bare + "," + serverFirst + "," + unproven
+	proof := m.mac(k.storedKey, transcript)
+	subtle.XORBytes(proof, proof, k.clientKey)
+	if reply, err = run(ctx, conn, continuation(reply, name.DB, unproven+",p="+base64.StdEncoding.EncodeToString(proof))); err != nil {
+		return nil, err
+	}
+	if want := "v=" + base64.StdEncoding.EncodeToString(m.mac(k.serverKey, transcript)); !hmac.Equal([]byte(payloadOf(reply)), []byte(want)) {
+		return nil, errors.New("the server could not prove that it knows the password")
+	}
+	if !bsonwalk.Lookup(reply, "done").True() { // before MongoDB 4.4
+		_, err = run(ctx, conn, continuation(reply, name.DB, ""))
+	}
+	return k, err
+}
+
+func continuation(reply []byte, db, payload string) []byte {
+	id, _ := bsonwalk.Lookup(reply, "conversationId").Int()
+	return bsoncore.NewDocumentBuilder().AppendInt32("saslContinue", 1).AppendInt32("conversationId", int32(id)).
+		AppendBinary("payload", 0, []byte(payload)).AppendString("$db", db).Build()
+}
+
+type challenge struct {
+	nonce      string
+	salt       []byte
+	iterations int
+}
+
+var errChallenge = errors.New("the server's SCRAM challenge is malformed")
+
+func parseChallenge(text, ourNonce string) (c challenge, err error) {
+	fields := strings.Split(text, ",")
+	if len(fields) < 3 || !strings.HasPrefix(fields[0], "r="+ourNonce) || !strings.HasPrefix(fields[1], "s=") || !strings.HasPrefix(fields[2], "i=") {
+		return c, errChallenge
+	}
+	c.nonce = fields[0][2:]
+	if c.salt, err = base64.StdEncoding.DecodeString(fields[1][2:]); err != nil {
+		return c, errChallenge
+	}
+	if c.iterations, err = strconv.Atoi(fields[2][2:]); err != nil || c.iterations < minIterations || c.iterations > maxIterations {
+		return c, errChallenge
+	}
+	return c, nil
+}

@@ -1,0 +1,138 @@
+package config
+
+import (
+	"cmp"
+	"crypto/tls"
+	"net"
+	"net/netip"
+	"strings"
+
+	"github.com/mongoroute/mongoroute/internal/servertls"
+	"github.com/mongoroute/mongoroute/selector"
+)
+
+// PresentReplicaSet is the value of Listener.Present that is not the default.
+const PresentReplicaSet = "replicaSet"
+
+// Listener is one address that clients connect to.
+type Listener struct {
+	Address string `key:"address,required"`
+	// Cluster is always one cluster's exact Name after loading.
+	Cluster string `key:"cluster"`
+
+	Present   string `key:"present" default:"mongos" enum:"mongos|replicaSet"`
+	SetName   string `key:"setName"`   // the upstream's if empty
+	Advertise string `key:"advertise"` // the bound address if empty
+
+	ReadPreference *ReadPreference `key:"readPreference"`
+	ReadOnly       bool            `key:"readOnly" default:"false"`
+
+	TLS              *TLS     `key:"tls"`
+	Compressors      []string `key:"compressors" default:"snappy,zstd,zlib" enum:"snappy|zlib|zstd"`
+	AcceptSharedRisk bool     `key:"acceptSharedRisk" default:"false"`
+
+	ProxyProtocolFrom []string `key:"proxyProtocolFrom"`
+	ReusePort         bool     `key:"reusePort" default:"false"`
+
+	// Network ("tcp" or "unix") and Addr are Address as net.Listen takes it.
+	Network string
+	Addr    string
+	// Balancers is ProxyProtocolFrom, parsed.
+	Balancers []netip.Prefix
+}
+
+func (l *Listener) validate(d *decoder) {
+	var err error
+	if l.Network, l.Addr, err = parseAddress(l.Address, d.dir); err != nil {
+		d.failf(&l.Address, "%v", err)
+		return
+	}
+	l.checkFace(d)
+	for _, text := range l.ProxyProtocolFrom {
+		prefix, err := netip.ParsePrefix(text)
+		if address, addressErr := netip.ParseAddr(text); addressErr == nil {
+			prefix = netip.PrefixFrom(address, address.BitLen())
+		} else if err != nil {
+			d.failf(&l.ProxyProtocolFrom, "%s is neither an IP address nor a range: write it as in 10.0.0.5 or 10.0.0.0/24", shown(text))
+		}
+		l.Balancers = append(l.Balancers, prefix)
+	}
+	if l.Network == "unix" && (l.ReusePort || len(l.Balancers) > 0) {
+		d.failf(&l.Address, "is a Unix socket, and reusePort and proxyProtocolFrom are for TCP: remove them")
+	}
+}
+
+func (l *Listener) checkFace(d *decoder) {
+	host, _, _ := net.SplitHostPort(l.Addr)
+	ip, _ := netip.ParseAddr(host)
+	switch {
+	case l.Present != PresentReplicaSet && (l.SetName != "" || l.Advertise != ""):
+		d.failf(&l.Address, "has setName or advertise, which only a replica set shows: add present: replicaSet, or remove them")
+	case l.Advertise != "":
+		var err error
+		if l.Advertise, err = hostPort(l.Advertise); err != nil {
+			d.failf(&l.Advertise, "%v", err)
+		}
+	case l.Present == PresentReplicaSet && l.Network == "tcp" && (host == "" || ip.IsUnspecified()):
+		d.failf(&l.Present, "replicaSet must tell clients one address, and this listener has every interface: add advertise: HOST:PORT")
+	}
+}
+
+// ReadPreference applies to a listener's reads that name none.
+type ReadPreference struct {
+	Mode string `key:"mode" default:"primary" enum:"primary|primaryPreferred|secondary|secondaryPreferred|nearest"`
+	// Tags holds tag sets as a URI's readPreferenceTags does: "dc:east,use:reports", or "" for any.
+	Tags                []string `key:"tags"`
+	MaxStalenessSeconds int      `key:"maxStalenessSeconds" default:"-1" min:"-1"`
+
+	// Document is the value of $readPreference, or nil for primary.
+	Document []byte
+}
+
+// minStaleness is the least that servers and drivers accept.
+const minStaleness = 90
+
+func (r *ReadPreference) validate(d *decoder) {
+	var sets []map[string]string
+	for _, text := range r.Tags {
+		set := map[string]string{}
+		for tag := range strings.FieldsFuncSeq(text, func(c rune) bool { return c == ',' }) {
+			name, value, ok := strings.Cut(tag, ":")
+			if !ok {
+				d.failf(&r.Tags, `%s has no value: write a tag set as "dc:east,use:reports"`, shown(tag))
+			}
+			set[strings.TrimSpace(name)] = strings.TrimSpace(value)
+		}
+		sets = append(sets, set)
+	}
+	mode, _ := selector.ParseMode(r.Mode)
+	preference, err := selector.NewReadPreference(mode, sets, int64(r.MaxStalenessSeconds))
+	switch {
+	case r.MaxStalenessSeconds != -1 && r.MaxStalenessSeconds < minStaleness:
+		d.failf(&r.MaxStalenessSeconds, "is too small: write %d or more, or -1 for no limit", minStaleness)
+	case err != nil:
+		d.failf(&r.Mode, "%v", err)
+	case mode != selector.Primary:
+		r.Document = preference.Document()
+	}
+}
+
+// TLS is a listener's certificate, and what it asks of clients.
+type TLS struct {
+	Certificate string `key:"certificate,required" as:"path"`
+	Key         string `key:"key" as:"path"` // Certificate's file if empty
+	ClientCA    string `key:"clientCA" as:"path"`
+	MinVersion  string `key:"minVersion" default:"1.2" enum:"1.0|1.1|1.2|1.3"`
+
+	Source *servertls.Source `json:"-"`
+}
+
+var tlsVersions = map[string]uint16{"1.0": tls.VersionTLS10, "1.1": tls.VersionTLS11, "1.2": tls.VersionTLS12, "1.3": tls.VersionTLS13}
+
+func (t *TLS) validate(d *decoder) {
+	var err error
+	files := servertls.Files{Certificate: t.Certificate, Key: cmp.Or(t.Key, t.Certificate), ClientCA: t.ClientCA, MinVersion: tlsVersions[t.MinVersion]}
+	if t.Source, err = servertls.Load(files); err != nil {
+		d.failf(&t.Certificate, "%v", err)
+	}
+}

@@ -1,0 +1,175 @@
+package opmsg
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/zlib"
+	"github.com/klauspost/compress/zstd"
+)
+
+// Compressor is the algorithm of an OP_COMPRESSED.
+type Compressor uint8
+
+// The compressors, by their ids on the wire.
+const (
+	Noop Compressor = iota
+	Snappy
+	Zlib
+	Zstd
+)
+
+var compressorNames = []string{Noop: "noop", Snappy: "snappy", Zlib: "zlib", Zstd: "zstd"}
+
+// String returns the name that handshakes use.
+func (c Compressor) String() string {
+	if int(c) < len(compressorNames) {
+		return compressorNames[c]
+	}
+	return fmt.Sprintf("compressor %d", uint8(c))
+}
+
+// ParseCompressor is the inverse of String.
+func ParseCompressor(name string) (Compressor, bool) {
+	i := slices.Index(compressorNames, name)
+	return Compressor(max(i, 0)), i >= 0
+}
+
+// Compressed is a parsed OP_COMPRESSED.
+type Compressed struct {
+	// Header is that of the message inside. Its Length is only the sender's word
+	// until AppendInflated has succeeded.
+	Header     Header
+	Compressor Compressor
+	data       []byte
+}
+
+// ParseCompressed parses an OP_COMPRESSED without inflating it.
+func ParseCompressed(message []byte) (Compressed, error) {
+	f := fieldsOf(message, OpCompressed)
+	var c Compressed
+	c.Header, _ = ParseHeader(message)
+	c.Header.OpCode = OpCode(f.int32("the original opcode"))
+	size := f.int32("the uncompressed size")
+	if id := f.take(1, "the compressor"); id != nil {
+		c.Compressor, c.data = Compressor(id[0]), f.rest
+	}
+	switch {
+	case size < 0 || size > MaxMessageSize-HeaderSize:
+		f.fail("the uncompressed size %d is not between 0 and %d", size, MaxMessageSize-HeaderSize)
+	case c.Header.OpCode == OpCompressed:
+		f.fail("OP_COMPRESSED inside OP_COMPRESSED")
+	case c.Compressor > Zstd:
+		f.fail("unknown %v", c.Compressor)
+	default:
+		c.Header.Length = size + HeaderSize
+	}
+	return c, f.err
+}
+
+// AppendInflated appends the message inside to dst. It never inflates beyond the stated size.
+func (c Compressed) AppendInflated(dst []byte) ([]byte, error) {
+	start, end := len(dst), len(dst)+int(c.Header.Length)
+	dst = appendHeader(slices.Grow(dst, end-start), c.Header.RequestID, c.Header.ResponseTo, c.Header.OpCode)
+	if !inflate(c.Compressor, dst[len(dst):end:end], c.data) {
+		return dst[:start], malformed("the %v data do not inflate to the stated %d bytes", c.Compressor, c.Header.Length-HeaderSize)
+	}
+	return endMessage(dst[:end], start), nil
+}
+
+// inflate reports whether src fills dst exactly.
+func inflate(c Compressor, dst, src []byte) bool {
+	switch c {
+	case Snappy:
+		if n, err := s2.DecodedLen(src); err != nil || n != len(dst) {
+			return false
+		}
+		_, err := s2.Decode(dst, src)
+		return err == nil
+	case Zlib:
+		return inflateZlib(dst, src)
+	case Zstd:
+		out, err := zstdDecoder().DecodeAll(src, dst[:0])
+		return err == nil && len(out) == len(dst) && copy(dst, out) == len(dst)
+	}
+	return len(src) == copy(dst, src) && len(src) == len(dst)
+}
+
+var (
+	zstdDecoder = sync.OnceValue(func() *zstd.Decoder {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecodeAllCapLimit(true)) // the options are valid
+		return d
+	})
+	zstdEncoder = sync.OnceValue(func() *zstd.Encoder {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithZeroFrames(true))
+		return e
+	})
+	zlibReaders sync.Pool
+	zlibWriters [zlib.BestCompression + 2]sync.Pool // by level, from -1
+)
+
+func inflateZlib(dst, src []byte) bool {
+	var err error
+	r, reused := zlibReaders.Get().(io.Reader)
+	if reused {
+		err = r.(zlib.Resetter).Reset(bytes.NewReader(src), nil)
+	} else {
+		r, err = zlib.NewReader(bytes.NewReader(src))
+	}
+	if err != nil {
+		return false
+	}
+	defer zlibReaders.Put(r)
+	if _, err := io.ReadFull(r, dst); err != nil {
+		return false
+	}
+	n, err := r.Read(make([]byte, 1)) // this also checks the checksum
+	return n == 0 && errors.Is(err, io.EOF)
+}
+
+// AppendCompressed appends a whole message, wrapped in an OP_COMPRESSED, to
+// dst. zlibLevel is from -1 to 9 and matters only to Zlib. A message that would
+// grow beyond MaxMessageSize is appended as it is.
+func AppendCompressed(dst, message []byte, c Compressor, zlibLevel int) []byte {
+	start, payload := len(dst), message[HeaderSize:]
+	dst = appendHeader(dst, int32At(message, 4), int32At(message, 8), OpCompressed)
+	dst = append(appendInt32(appendInt32(dst, int32At(message, 12)), int32(len(payload))), byte(c))
+	if dst = deflate(dst, payload, c, zlibLevel); len(dst)-start > MaxMessageSize {
+		return append(dst[:start], message...)
+	}
+	return endMessage(dst, start)
+}
+
+func deflate(dst, src []byte, c Compressor, zlibLevel int) []byte {
+	switch c {
+	case Snappy:
+		dst = slices.Grow(dst, s2.MaxEncodedLen(len(src)))
+		return dst[:len(dst)+len(s2.EncodeSnappy(dst[len(dst):cap(dst)], src))]
+	case Zlib:
+		return deflateZlib(dst, src, min(max(zlibLevel, zlib.DefaultCompression), zlib.BestCompression))
+	case Zstd:
+		return zstdEncoder().EncodeAll(src, dst)
+	}
+	return append(dst, src...)
+}
+
+// deflateZlib ignores errors: the level is valid, and a bytes.Buffer has none.
+func deflateZlib(dst, src []byte, level int) []byte {
+	out, writers := bytes.NewBuffer(dst), &zlibWriters[level+1]
+	w, reused := writers.Get().(*zlib.Writer)
+	if reused {
+		w.Reset(out)
+	} else {
+		w, _ = zlib.NewWriterLevel(out, level)
+	}
+	_, _ = w.Write(src)
+	_ = w.Close()
+	w.Reset(nil)
+	writers.Put(w)
+	return out.Bytes()
+}

@@ -1,0 +1,181 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/proxyproto"
+	"github.com/mongoroute/mongoroute/internal/transport"
+	"github.com/mongoroute/mongoroute/opmsg"
+)
+
+const (
+	acceptPause = 20 * time.Millisecond
+	// A client that is turned away is told why if it speaks within refusalWait,
+	// and if fewer than maxRefusals others are being told.
+	refusalWait = time.Second
+	maxRefusals = 8
+)
+
+// arrival is a socket on its way from accept to a loop.
+type arrival struct {
+	*listener
+	settings *config.Listener
+	limits   *config.Limits
+	conn     net.Conn
+	peer     netip.AddrPort
+}
+
+func (l *listener) accept() {
+	l.log.Info("listening")
+	for turn := 0; ; turn++ {
+		conn, err := l.socket.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			l.log.Warn("cannot accept a client", zap.Error(err))
+			time.Sleep(acceptPause)
+		default:
+			l.greet(conn, l.cluster.routers[turn%len(l.cluster.routers)])
+		}
+	}
+}
+
+func (l *listener) greet(conn net.Conn, rt *router) {
+	p := l.proxy
+	a := &arrival{listener: l, settings: l.config.Load(), limits: &p.config.Load().Limits, conn: conn}
+	if tcp, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
+		a.setPeer(tcp.AddrPort())
+	}
+	if err := p.gate.enter(a.limits.MaxClients, p.descriptorsForClients()); err != nil {
+		a.turnAway(err, a.prepare)
+		return
+	}
+	if a.settings.TLS == nil && !a.fromBalancer() { // nothing to wait for
+		a.enroll(rt)
+		return
+	}
+	p.background.Go(func() {
+		if a.prepare(a.limits.HandshakeTimeout) {
+			a.enroll(rt)
+		} else {
+			p.gate.leave(netip.Addr{})
+		}
+	})
+}
+
+func (a *arrival) setPeer(peer netip.AddrPort) {
+	a.peer = netip.AddrPortFrom(peer.Addr().Unmap(), peer.Port())
+}
+
+func (a *arrival) fromBalancer() bool {
+	return slices.ContainsFunc(a.settings.Balancers, func(p netip.Prefix) bool { return p.Contains(a.peer.Addr()) })
+}
+
+// prepare reads the PROXY header and shakes hands, as the listener requires. It closes the socket if that fails.
+func (a *arrival) prepare(timeout time.Duration) bool {
+	ctx, cancel := context.WithTimeout(a.proxy.ctx, timeout)
+	defer cancel()
+	raw := a.conn
+	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
+	err := a.readProxyHeader()
+	if err == nil {
+		err = a.secure(ctx)
+	}
+	if !stop() {
+		err = errors.New("the handshake did not finish within limits.handshakeTimeout")
+	}
+	if err == nil {
+		return true
+	}
+	_ = raw.Close()
+	if !hungUp(err) && a.proxy.ctx.Err() == nil {
+		a.log.Warn("closing a client", zap.String("client", addressOf(a.peer)), zap.Error(err))
+	}
+	return false
+}
+
+func (a *arrival) readProxyHeader() error {
+	if !a.fromBalancer() {
+		return nil
+	}
+	peer, err := proxyproto.Read(a.conn)
+	if peer.IsValid() {
+		a.setPeer(peer)
+	}
+	return err
+}
+
+func (a *arrival) secure(ctx context.Context) error {
+	if a.settings.TLS == nil {
+		return nil
+	}
+	settings, err := a.settings.TLS.Source.Config()
+	if err != nil {
+		a.log.Warn("a renewed TLS file is unusable, so its last good contents stay in use", zap.Error(err))
+	}
+	secured, err := transport.Secure(ctx, a.conn, tls.Server, settings)
+	if err == nil {
+		a.conn = secured
+	}
+	return err
+}
+
+func (a *arrival) enroll(rt *router) {
+	gate := &a.proxy.gate
+	if err := gate.identify(a.peer.Addr(), a.limits.MaxClientsPerAddress); err != nil {
+		gate.leave(netip.Addr{})
+		a.turnAway(err, func(time.Duration) bool { return true })
+		return
+	}
+	err := rt.loop.Enroll(transport.Socket{Conn: a.conn}, func(c transport.Conn) transport.Handler {
+		return newClient(c, rt, a.listener, a.peer)
+	})
+	if err != nil {
+		gate.leave(a.peer.Addr())
+		a.log.Warn("cannot take on a client", zap.Error(err))
+	}
+}
+
+// turnAway answers the client's first message with the cause, once prepare has succeeded.
+func (a *arrival) turnAway(cause error, prepare func(time.Duration) bool) {
+	a.log.Warn("refused a client", zap.String("client", addressOf(a.peer)), zap.Error(cause))
+	a.cluster.refusedClients.Add(1)
+	select {
+	case a.refusals <- struct{}{}:
+	default:
+		_ = a.conn.Close()
+		return
+	}
+	a.proxy.background.Go(func() {
+		defer func() { <-a.refusals }()
+		if prepare(refusalWait) {
+			a.tell(cause)
+		}
+	})
+}
+
+func (a *arrival) tell(cause error) {
+	defer a.conn.Close()
+	_ = a.conn.SetDeadline(time.Now().Add(refusalWait))
+	start := make([]byte, opmsg.HeaderSize)
+	if _, err := io.ReadFull(a.conn, start); err != nil {
+		return
+	}
+	if header, err := opmsg.ParseHeader(start); err == nil {
+		// Closing with bytes unread would reset the connection, and might lose the reply.
+		_, _ = io.CopyN(io.Discard, a.conn, int64(header.Length)-opmsg.HeaderSize)
+		_, _ = a.conn.Write(command.Errorf(command.HostUnreachable, "%v", cause).ReplyTo(header))
+	}
+}

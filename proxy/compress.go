@@ -1,0 +1,125 @@
+package proxy
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/mongoroute/mongoroute/internal/buffer"
+	"github.com/mongoroute/mongoroute/opmsg"
+)
+
+// compression is one side's choice. The zero value sends messages as they are.
+type compression struct {
+	on         bool
+	compressor opmsg.Compressor
+	zlibLevel  int8
+}
+
+// compress returns a claim on the message in an OP_COMPRESSED.
+func (z compression) compress(buffers *buffer.Pool, message []byte) buffer.Ref {
+	out := buffers.Get(len(message) + len(message)/64 + 128)
+	out.B = opmsg.AppendCompressed(out.B, message, z.compressor, int(z.zlibLevel))
+	return out
+}
+
+const (
+	// A message that inflates to less than this never waits for memory.
+	smallInflated = 64 << 10
+	inflateRetry  = 25 * time.Millisecond
+)
+
+// inflate receives a compressed message. Its replies are compressed the same way.
+func (c *client) inflate(message buffer.Ref) {
+	inner, err := opmsg.ParseCompressed(message.B)
+	if err == nil {
+		err = c.mayInflate(inner)
+	}
+	if err != nil {
+		c.refuseMessage(inner.Header, err)
+		return
+	}
+	plain, ok := c.roomFor(int(inner.Header.Length))
+	if !ok {
+		c.awaitRoom(c.router.proxy.buffers.Keep(message))
+		return
+	}
+	defer plain.Release()
+	if plain.B, err = inner.AppendInflated(plain.B); err != nil {
+		c.refuseMessage(inner.Header, err)
+		return
+	}
+	c.compression = compression{true, inner.Compressor, -1}
+	c.dispatch(plain, inner.Header)
+}
+
+func (c *client) mayInflate(inner opmsg.Compressed) error {
+	if name := inner.Compressor.String(); inner.Compressor != opmsg.Noop && !slices.Contains(c.listener.config.Load().Compressors, name) {
+		return fmt.Errorf("%s is not among this listener's compressors", name)
+	}
+	if limit := c.messageLimit(); int(inner.Header.Length) > limit {
+		return fmt.Errorf("a message of %d bytes before login, where the limit is %d", inner.Header.Length, limit)
+	}
+	return nil
+}
+
+func (c *client) roomFor(size int) (buffer.Ref, bool) {
+	p := c.router.proxy
+	if size < smallInflated || p.buffers.Fits(size) {
+		return p.buffers.Get(size), true
+	}
+	return p.buffers.Overdraw(&p.inflateOverdraft, size)
+}
+
+func (c *client) awaitRoom(message buffer.Ref) {
+	c.inflating = true
+	c.router.loop.After(inflateRetry, func() {
+		defer message.Release()
+		if c.inflating = false; c.node.Listed() {
+			c.inflate(message)
+		}
+	})
+}
+
+// refuseMessage answers a message that cannot be read. The client is closed,
+// since the message may have been one that gets no reply.
+func (c *client) refuseMessage(header opmsg.Header, cause error) {
+	c.Refuse(header, cause)
+	c.dismiss(cause)
+	c.proceed()
+}
+
+// negotiateCompression picks the first of ours that the server has too.
+func negotiateCompression(ours, theirs []string, zlibLevel int) compression {
+	for _, name := range ours {
+		if compressor, known := opmsg.ParseCompressor(name); known && slices.Contains(theirs, name) {
+			return compression{true, compressor, int8(zlibLevel)}
+		}
+	}
+	return compression{}
+}
+
+func (u *upstream) writeCompressed(parts []buffer.Ref) {
+	buffers, message := u.router.proxy.buffers, parts[0].B
+	if len(parts) > 1 {
+		whole := buffers.Get(len(message) + len(parts[1].B))
+		defer whole.Release()
+		message = append(append(whole.B, message...), parts[1].B...)
+	}
+	out := u.compression.compress(buffers, message)
+	defer out.Release()
+	u.conn.Send(out)
+}
+
+func (u *upstream) inflate(message buffer.Ref) {
+	inner, err := opmsg.ParseCompressed(message.B)
+	if err == nil {
+		plain := u.router.proxy.buffers.Get(int(inner.Header.Length))
+		defer plain.Release()
+		if plain.B, err = inner.AppendInflated(plain.B); err == nil {
+			u.Message(plain)
+			return
+		}
+	}
+	u.Ended(fmt.Errorf("the server's reply is damaged: %w", err))
+}

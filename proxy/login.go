@@ -1,0 +1,239 @@
+package proxy
+
+import (
+	"errors"
+
+	"go.uber.org/zap"
+
+	"github.com/mongoroute/mongoroute/internal/auth"
+	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/transport"
+	"github.com/mongoroute/mongoroute/opmsg"
+)
+
+var errLoginTimeout = errors.New("it has neither logged in nor sent hello within limits.loginTimeout")
+
+// login is a client's state from its arrival, or a new saslStart, until it has logged in.
+type login struct {
+	conversation *auth.Conversation
+	timer        transport.Timer
+	monitors     bool // it has sent hello or ping since the timer was set
+}
+
+func (c *client) mustLogIn() bool {
+	return c.user == c.router.cluster.nobody && c.router.view.config.Auth.ClientsLogIn()
+}
+
+// awaitLogin puts the client under the limits of one who has not logged in.
+func (c *client) awaitLogin() {
+	limits := &c.router.proxy.config.Load().Limits
+	c.conn.LimitMessages(c.messageLimit())
+	if c.login == nil {
+		c.login = new(login)
+	}
+	c.login.monitors = false
+	c.login.timer = c.router.loop.After(limits.LoginTimeout, func() {
+		// A driver's monitor never logs in.
+		if c.login.monitors || c.request != nil {
+			c.awaitLogin()
+			return
+		}
+		c.dismiss(errLoginTimeout)
+		c.conn.Close()
+	})
+}
+
+func (c *client) messageLimit() int {
+	if c.mustLogIn() {
+		return int(c.router.proxy.config.Load().Limits.MaxMessageBeforeLogin)
+	}
+	return opmsg.MaxMessageSize
+}
+
+// become changes whom the client's requests run as.
+func (c *client) become(u *user) {
+	if c.user != c.router.cluster.nobody {
+		c.user.clients.Add(-1)
+	}
+	c.user = u
+	if c.login != nil && c.login.timer != nil {
+		c.login.timer.Stop()
+	}
+	c.login = nil
+	c.conn.LimitMessages(c.messageLimit())
+}
+
+func (r *request) logOut() {
+	if c := r.client; c.user.account != nil && c.user.name.DB == string(r.cmd.DB) {
+		c.become(r.router.cluster.nobody)
+		c.awaitLogin()
+	}
+	r.answer(command.Success())
+}
+
+// serveLogin answers saslStart, saslContinue and authenticate.
+func (r *request) serveLogin() {
+	switch mode := r.router.view.config.Auth.Mode; {
+	case mode == config.AuthNone:
+		r.reject(command.Errorf(command.AuthenticationFailed, "this cluster's auth.mode is none, so it takes no logins: give the proxy's "+
+			"URI an account and use auth.mode: lookup, or remove the credentials from the client"))
+	case mode == config.AuthShared:
+		r.reject(command.Errorf(command.AuthenticationFailed, "this cluster's auth.mode is shared, so every client is the proxy's "+
+			"account already: remove the credentials from the client, or use auth.mode: lookup"))
+	case r.cmd.Kind == command.SASLStart:
+		r.startLogin()
+	case r.cmd.Kind == command.SASLContinue:
+		r.continueLogin()
+	default:
+		r.reject(auth.Unsupported(r.cmd.Body))
+	}
+}
+
+// lookUp calls then with a user's record, unless the request has ended by then.
+func (r *request) lookUp(name auth.Name, then func(record)) {
+	c, id := r.client, r.id
+	r.router.cluster.directory.lookUp(r.router, name, func(rec record) {
+		if c.request == r && r.id == id {
+			then(rec)
+		}
+	})
+}
+
+func (r *request) startLogin() {
+	conversation, err := r.client.converse(r.cmd.Body, r.cmd.DB)
+	if err != nil {
+		r.reject(err)
+		return
+	}
+	r.lookUp(conversation.Name, func(rec record) {
+		if rec.err != nil {
+			r.cannotCheck(conversation.Name, rec.err)
+			return
+		}
+		r.answer(command.Success(r.client.challenge(conversation, rec.account)...))
+	})
+}
+
+func (c *client) converse(request, db []byte) (*auth.Conversation, *command.Error) {
+	conversation, err := auth.Start(request, db)
+	if err == nil && c.user.account != nil && c.user.name != conversation.Name {
+		err = command.Errorf(command.Unauthorized, "another user is logged in on this connection; log out first, or use a client for each user")
+	}
+	return conversation, err
+}
+
+func (c *client) challenge(conversation *auth.Conversation, account *auth.Account) [][]byte {
+	if c.login == nil {
+		c.login = new(login)
+	}
+	c.login.conversation = conversation
+	return conversation.Challenge(account)
+}
+
+func (r *request) continueLogin() {
+	c := r.client
+	if c.login == nil || c.login.conversation == nil {
+		r.reject(command.Errorf(command.ProtocolError, "saslContinue without a saslStart"))
+		return
+	}
+	conversation := c.login.conversation
+	if c.login.conversation = nil; conversation.Proven() {
+		c.login = nil
+		r.answer(auth.Done())
+		return
+	}
+	// Looked up again, so that a conversation left open outlives no password.
+	r.lookUp(conversation.Name, func(rec record) {
+		if rec.err != nil {
+			r.cannotCheck(conversation.Name, rec.err)
+		} else {
+			r.judgeProof(conversation, rec)
+		}
+	})
+}
+
+func (r *request) judgeProof(conversation *auth.Conversation, rec record) {
+	rt, address := r.router, r.client.peer.Addr()
+	credential, err := conversation.Verify(r.cmd.Body, rec.account, address)
+	verdict := func() { r.endLogin(conversation, rec, credential, err) }
+	now := rt.loop.Now()
+	if delay := rt.cluster.directory.brake.Delay(address, conversation.Name, err != nil, now); delay > 0 {
+		r.wakeUp(now+delay, verdict)
+	} else {
+		verdict()
+	}
+}
+
+var (
+	errUserChanged = errors.New("the user changed during the login")
+	errNoPrimary   = errors.New("a secondary does not accept it, and there is no primary to ask")
+)
+
+func (r *request) endLogin(conversation *auth.Conversation, rec record, credential auth.Credential, err error) {
+	c, users, name := r.client, r.router.cluster.directory, conversation.Name
+	if err == nil {
+		if u := users.admit(name, rec.account, credential); u != nil {
+			c.become(u)
+			body, done := conversation.Accept()
+			if !done {
+				c.login = &login{conversation: conversation}
+			}
+			r.answer(body)
+			return
+		}
+		err = errUserChanged
+	}
+	if rec.account != nil {
+		users.doubt(name) // the password may be a new one
+	}
+	if rec.provisional {
+		r.cannotCheck(name, errNoPrimary)
+		return
+	}
+	c.log().Warn("a login failed", zap.Stringer("user", name), zap.Error(err))
+	r.reject(auth.Failed())
+}
+
+// cannotCheck ends a login with an error that no client takes for a wrong password.
+func (r *request) cannotCheck(name auth.Name, cause error) {
+	r.client.log().Warn("cannot check a login", zap.Stringer("user", name), zap.Error(cause))
+	r.reject(command.Errorf(command.HostUnreachable, "the login cannot be checked now; the proxy's log says why"))
+}
+
+// negotiate answers a hello's questions about logins, and then goes on. A
+// look-up that fails is left for saslStart to report.
+func (r *request) negotiate(then func()) {
+	g := r.greeting
+	if !r.router.view.config.Auth.ClientsLogIn() {
+		then()
+		return
+	}
+	name, asked := auth.ParseName(g.MechanismsOf)
+	if !asked {
+		r.speculate(then)
+		return
+	}
+	r.lookUp(name, func(rec record) {
+		if g.mechanisms = rec.account.Mechanisms(); rec.err != nil {
+			then()
+		} else {
+			r.speculate(then)
+		}
+	})
+}
+
+func (r *request) speculate(then func()) {
+	g := r.greeting
+	conversation, err := r.client.converse(g.Speculative, g.SpeculativeDB)
+	if err != nil {
+		then()
+		return
+	}
+	r.lookUp(conversation.Name, func(rec record) {
+		if rec.err == nil && rec.account.Has(conversation.Mechanism) {
+			g.challenge = r.client.challenge(conversation, rec.account)
+		}
+		then()
+	})
+}
