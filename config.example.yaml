@@ -73,6 +73,12 @@ listeners:
     #proxyProtocolFrom: [10.0.0.0/24]
     reusePort: false # lets a new process listen here while this one drains
 
+# Metrics, the status page and steering. Off unless it has an address.
+#admin:
+#  address: 127.0.0.1:9217
+#  token: ${MONGOROUTE_ADMIN_TOKEN} # needed off loopback
+#  pprof: false
+
 limits:
   maxClients: 65536
   maxClientsPerAddress: 32768
@@ -92,3 +98,4 @@ shutdown:
 log:
   level: info # debug, info, warn or error
   format: console # or json
+  slowRequests: 0s # log requests that take this long; 0s logs none

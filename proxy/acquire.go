@@ -16,8 +16,8 @@ import (
 func (r *request) acquire(index int) {
 	rt := r.router
 	r.member, r.server = rt.view.members[index], &rt.view.description.Servers[index]
-	r.member.local[rt.index].requests++
 	lane := r.lane()
+	r.beginAttempt(lane)
 	if lane == pool.Reserve { // the reserve is only for when the ordinary connections are busy
 		if slot := r.member.pool.Shard(rt.index, r.user, pool.Ordinary).Take(); slot != nil {
 			r.Granted(slot)
@@ -31,6 +31,19 @@ func (r *request) acquire(index int) {
 	}
 	shard.Wait(&r.waiter, r, r.arrived)
 	r.limitWait()
+}
+
+func (r *request) beginAttempt(lane pool.Lane) {
+	rt := r.router
+	load := r.member.local[rt.index]
+	if load.requests++; load.traffic == nil {
+		load.traffic = rt.counters.Traffic(r.member.address)
+	}
+	r.tally.traffic = load.traffic
+	if !r.running && r.client != nil && lane != pool.LongWait {
+		r.running = true
+		rt.running++
+	}
 }
 
 func (r *request) lane() pool.Lane {
@@ -51,13 +64,14 @@ func (r *request) unblocksOthers() bool {
 
 // limitWait sets a timer only if something bounds the wait, since a busy pool is no slow path.
 func (r *request) limitWait() {
-	r.waited = true
+	now := r.router.loop.Now()
+	r.waited, r.tally.queuedAt = true, now
 	var queue, patience time.Duration
 	if limit := r.member.deployment.options.WaitQueueTimeout; limit != 0 {
-		queue = r.router.loop.Now() + limit
+		queue = now + limit
 	}
 	if !r.server.Type.Known() { // it is bound to a server that may be down
-		r.beginWaiting(r.router.loop.Now())
+		r.beginWaiting(now)
 		patience = r.patience
 	}
 	switch at := earliest(queue, patience, r.deadline()); at {
@@ -77,6 +91,7 @@ func (r *request) queuedTooLong() {
 // Granted gives the request its connection.
 func (r *request) Granted(slot *pool.Conn) {
 	r.stopTimer()
+	r.countWait()
 	r.send(slot.Link.(*upstream))
 }
 
@@ -99,6 +114,7 @@ func (r *request) Refused(cause error) {
 func (r *request) endAttempt() {
 	r.stopTimer()
 	r.waiter.Cancel()
+	r.countWait()
 	if r.member != nil {
 		r.member.local[r.router.index].requests--
 		r.member = nil

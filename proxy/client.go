@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/netip"
 	"syscall"
+	"unique"
 
 	"go.uber.org/zap"
 
@@ -23,10 +24,10 @@ type client struct {
 	router      *router
 	listener    *listener
 	user        *user
-	request     *request     // nil between requests
-	translation *translation // nil unless an old opcode is being served or has left state
-	login       *login       // nil unless it is logging in, or has to
-	intro       *hello.Client
+	request     *request                    // nil between requests
+	translation *translation                // nil unless an old opcode is being served or has left state
+	login       *login                      // nil unless it is logging in, or has to
+	intro       unique.Handle[hello.Client] // zero until it has introduced itself
 	node        list.Node[*client]
 	peer        netip.AddrPort // zero on a Unix socket
 	id          int32
@@ -59,6 +60,13 @@ func addressOf(peer netip.AddrPort) string {
 // hungUp reports whether cause is only the peer's leaving, which is not worth a log line.
 func hungUp(cause error) bool {
 	return errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET) || errors.Is(cause, io.ErrUnexpectedEOF)
+}
+
+func (c *client) introduction() hello.Client {
+	if c.intro == (unique.Handle[hello.Client]{}) {
+		return hello.Client{}
+	}
+	return c.intro.Value()
 }
 
 func (c *client) log() *zap.Logger {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/hello"
+	"github.com/mongoroute/mongoroute/internal/status"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
@@ -28,6 +29,8 @@ type cluster struct {
 	view atomic.Pointer[view]
 
 	heldRequests, heldBytes atomic.Int64
+	switching               sync.Mutex // held during a switchover
+	timeline                status.Timeline
 	refusedClients          atomic.Uint64
 }
 
@@ -42,6 +45,7 @@ type view struct {
 	face    hello.Face
 	version sdam.TopologyVersion // rises when face or leaving changes
 	leaving bool
+	paused  bool
 }
 
 func newCluster(p *Proxy, cfg *config.Cluster) *cluster {
@@ -83,11 +87,16 @@ func (c *cluster) change(edit func(*view)) {
 	if next.face != old.face || next.leaving != old.leaving {
 		next.version.Counter++
 	}
+	c.timeline.Observe(next.description, time.Now())
 	c.view.Store(&next)
 	for _, rt := range c.routers {
 		rt.loop.Post(func() { rt.adopt(&next) })
 	}
-	next.deployment.followPrimary(&next)
+	d := next.deployment
+	d.followPrimary(&next)
+	if len(next.members) == 0 && len(old.members) > 0 && d.ctx.Err() == nil {
+		c.proxy.background.Go(func() { c.reseed(d) })
+	}
 }
 
 // lowestFace counts a member that is down by what it last said, so that the

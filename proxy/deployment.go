@@ -43,6 +43,7 @@ type deployment struct {
 	account  auth.Credential // of the URI; nil if it has none
 	topology topology
 	network  network
+	clock    *route.Clock // nil unless it has replaced another
 	pins     *route.Pins
 	ctx      context.Context // ends when the deployment is no longer used
 	cancel   context.CancelFunc
@@ -75,8 +76,7 @@ func discover(c *cluster, options *uri.Options) (*deployment, error) {
 		c.log.Warn("these URI options have no effect here; set them in the application's URI",
 			zap.String("options", strings.Join(options.Ignored, ", ")))
 	}
-	live.Subscribe(c.logEvent)
-	return newDeployment(c, options, live, &sockets{c.proxy, options, live}), nil
+	return newDeployment(c, options, live, &sockets{c, options, live}), nil
 }
 
 func newDeployment(c *cluster, options *uri.Options, t topology, n network) *deployment {
@@ -88,6 +88,7 @@ func newDeployment(c *cluster, options *uri.Options, t topology, n network) *dep
 func (d *deployment) start() { d.network.watch(d.ctx, d.cluster.refresh) }
 
 func (c *cluster) logEvent(e sdam.Event) {
+	c.proxy.subscribers.publish(c.name, e)
 	if line, ok := topolog.Line(e); ok && c.proxy.ctx.Err() == nil {
 		c.log.Info(line)
 	}

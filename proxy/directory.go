@@ -213,3 +213,15 @@ func (d *directory) sweep(now, idleTimeout time.Duration) {
 		}
 	}
 }
+
+// users counts those who have pools.
+func (d *directory) users() (n int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, e := range d.entries {
+		if e.user != nil {
+			n++
+		}
+	}
+	return n
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/buffer"
 	"github.com/mongoroute/mongoroute/internal/command"
 	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/status"
 )
 
 // pass ends the request with a server's reply.
@@ -22,6 +23,10 @@ func (r *request) pass(message buffer.Ref, reply *command.Reply, outcome route.O
 	if r.cmd.Info.ManagesUsers {
 		r.router.cluster.directory.doubtAll()
 	}
+	if clock := r.deployment.clock; clock != nil {
+		clock.Learn(reply.Body)
+	}
+	r.countReply(reply, outcome)
 	if body := r.disguise(reply, outcome); body != nil {
 		r.answer(body)
 		return
@@ -71,7 +76,10 @@ func (r *request) fail(code command.Code, cause string) {
 	r.reject(route.Failure(&r.history, code, cause))
 }
 
-func (r *request) reject(err *command.Error) { r.answer(err.Document()) }
+func (r *request) reject(err *command.Error) {
+	r.failedFor(status.RefusalOf(err.Code))
+	r.answer(err.Document())
+}
 
 // answer ends the request with a body that the proxy made or changed.
 func (r *request) answer(body []byte) {
@@ -79,6 +87,9 @@ func (r *request) answer(body []byte) {
 		r.finish()
 		callback(body)
 		return
+	}
+	if r.tally.outcome == status.Cancelled { // the default, until there is an answer
+		r.tally.outcome = status.OK
 	}
 	if r.wantsReply() {
 		r.client.reply(body, false)
@@ -95,6 +106,12 @@ func (r *request) finish() {
 	r.unhold()
 	if r.history.OwnNumber {
 		r.user.sessions[rt.index].Return(r.number, &r.history)
+	}
+	if r.running {
+		rt.running--
+	}
+	if c != nil {
+		r.countEnd()
 	}
 	r.message.Release()
 	rt.active--

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"time"
+	"unique"
 
 	"github.com/mongoroute/mongoroute/internal/hello"
 )
@@ -21,8 +22,8 @@ func (r *request) hello() {
 		r.reject(err)
 		return
 	}
-	if c.intro == nil {
-		c.intro = h.Client
+	if h.Client != nil && c.introduction() == (hello.Client{}) {
+		c.intro = unique.Make(*h.Client)
 	}
 	h.Streams = h.Streams && !r.cmd.Unacknowledged()
 	r.greeting = &greeting{Request: h}

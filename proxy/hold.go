@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/internal/status"
 )
 
 // hold keeps the request until the view changes, or until the given time if
@@ -16,9 +17,11 @@ func (r *request) hold(until time.Duration) {
 	}
 	if !r.node.Listed() {
 		if err := r.reserveHold(); err != "" {
+			r.failedFor(status.HoldFull)
 			r.fail(command.FailedToSatisfyReadPreference, err)
 			return
 		}
+		r.countHold(until)
 		rt.held.Insert(&r.node, func(a, b *request) bool { return a.arrived < b.arrived })
 		if rt.held.Len() == 1 {
 			rt.view.deployment.topology.RequestCheck()
@@ -100,7 +103,7 @@ func (r *request) beginWaiting(now time.Duration) {
 	if limit == 0 {
 		limit = v.deployment.options.ServerSelectionTimeout
 	}
-	if r.bound != "" && (r.history.ChangeStream || r.cmd.InTransaction || r.cmd.Kind == command.KillCursors) {
+	if r.bound != "" && !r.stopsAtPause() && (r.history.ChangeStream || r.cmd.InTransaction || r.cmd.Kind == command.KillCursors) {
 		limit = min(limit, briefPatience)
 	}
 	r.patience = now + limit

@@ -1,9 +1,12 @@
 package proxy
 
 import (
+	"time"
+
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/hello"
 	"github.com/mongoroute/mongoroute/internal/pool"
+	"github.com/mongoroute/mongoroute/internal/status"
 	"github.com/mongoroute/mongoroute/internal/uri"
 )
 
@@ -18,9 +21,11 @@ type member struct {
 
 // memberLoad is one loop's work on a member.
 type memberLoad struct {
-	requests    int // waiting for a connection, or sent
-	quietSweeps int // since the last reply, while there were requests
-	_           [48]byte
+	requests    int             // waiting for a connection, or sent
+	quietSweeps int             // since the last reply, while there were requests
+	lastHeard   time.Duration   // about when that reply came
+	traffic     *status.Traffic // nil until the first request
+	_           [32]byte        // a cache line for each loop
 }
 
 func newMember(d *deployment, address string) *member {

@@ -20,6 +20,10 @@ func (r *request) plan() {
 		r.fail(command.AuthenticationFailed, "the user was dropped or its password changed; log in again")
 		return
 	}
+	if r.stopsAtPause() {
+		r.hold(0)
+		return
+	}
 	index, err := r.choose()
 	switch {
 	case err != nil:
@@ -65,6 +69,9 @@ func (r *request) backingOff(index int) bool {
 // unserved says what the request has waited for in vain.
 func (r *request) unserved() string {
 	rt := r.router
+	if r.stopsAtPause() {
+		return "the cluster is paused"
+	}
 	wanted := r.bound
 	if wanted == "" {
 		wanted = "a server for " + rt.planner.Wanted(&r.cmd, &r.aim)

@@ -16,6 +16,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.uber.org/zap"
@@ -36,6 +37,9 @@ type Proxy struct {
 	processID bson.ObjectID // of the proxy's own topologyVersion
 
 	config           atomic.Pointer[config.Config]
+	started          time.Time
+	reloading        sync.Mutex
+	subscribers      subscribers
 	gate             gate
 	inflateOverdraft buffer.Overdraft
 
@@ -69,7 +73,7 @@ func Start(cfg *config.Config, log *zap.Logger) (*Proxy, error) {
 }
 
 func newProxy(loops []transport.Loop, buffers *buffer.Pool, log *zap.Logger, seed uint64) *Proxy {
-	p := &Proxy{log: log, buffers: buffers, processID: bson.NewObjectID()}
+	p := &Proxy{log: log, buffers: buffers, processID: bson.NewObjectID(), started: time.Now()}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	for i, loop := range loops {
 		p.workers = append(p.workers, &worker{proxy: p, index: i, loop: loop, random: rand.New(rand.NewPCG(seed, uint64(i)))})
@@ -143,14 +147,16 @@ func (p *Proxy) Addresses() []string {
 // onLoops runs task on each loop in turn and waits for it. It does nothing once the proxy has stopped.
 func (p *Proxy) onLoops(task func(*worker)) {
 	for _, w := range p.workers {
+		var once sync.Once // so that the task never runs on after the return
 		done := make(chan struct{})
 		w.loop.Post(func() {
 			defer close(done)
-			task(w)
+			once.Do(func() { task(w) })
 		})
 		select {
 		case <-done:
 		case <-p.ctx.Done():
+			once.Do(func() {})
 			return
 		}
 	}

@@ -29,6 +29,9 @@ type request struct {
 	// unattended requests go on when their client leaves; the others are abandoned.
 	unattended, abandoned bool
 
+	running bool // it counts in router.running
+	tally   tally
+
 	// What the attempts so far have fixed.
 	history    route.History
 	aim        route.Aim

@@ -8,6 +8,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/list"
 	"github.com/mongoroute/mongoroute/internal/pool"
 	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/status"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
@@ -30,6 +31,8 @@ type router struct {
 	held     list.List[*request] // in order of arrival
 	awaiting list.List[*request] // hellos that wait for a change
 	active   int                 // requests that have not finished, but for those awaiting
+	running  int                 // clients' requests that a pause waits for
+	counters status.Counters
 	// departed are members that have left the view but still have work here.
 	departed []*member
 }
@@ -85,6 +88,7 @@ func (rt *router) memberChanged(m *member, was, is *sdam.Server) {
 
 // interrupt closes the member's connections in use that match.
 func (rt *router) interrupt(m *member, cause error, match func(*upstream) bool) {
+	rt.noteSilence(m)
 	for _, slot := range m.pool.Busy(rt.index) {
 		if u := slot.Link.(*upstream); u.request != nil && match(u) {
 			u.cut(cause)
@@ -125,6 +129,9 @@ func (rt *router) sweepMember(m *member) bool {
 	}
 	m.pool.Sweep(rt.index)
 	load := m.local[rt.index]
+	if load.quietSweeps == 0 {
+		load.lastHeard = rt.loop.Now() - sweepInterval/2
+	}
 	if load.quietSweeps++; load.requests == 0 {
 		load.quietSweeps = 0
 	}

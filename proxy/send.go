@@ -20,6 +20,9 @@ func (r *request) send(u *upstream) {
 	if r.waited && !r.stillWanted(u, &edits) {
 		return
 	}
+	if r.history.Tried() {
+		r.countRetry()
+	}
 	r.adapt(&edits)
 	r.upstream, r.deployment = u, r.member.deployment
 	u.request, u.expect = r, r.id
@@ -64,6 +67,9 @@ func (r *request) adapt(edits *command.Edits) {
 		r.number, h.Class, h.OwnNumber = r.user.sessions[rt.index].Take(), route.NumberedWrite, true
 	}
 	edits.Number = r.number
+	if clock := r.member.deployment.clock; clock != nil {
+		edits.StripTime = clock.Foreign(r.cmd.Body)
+	}
 	edits.Majority = h.NeedsMajority()
 }
 

@@ -15,14 +15,15 @@ import (
 
 // sockets is the real network. Its work runs on goroutines of its own.
 type sockets struct {
-	proxy    *Proxy
+	cluster  *cluster
 	options  *uri.Options
 	topology *sdam.Topology
 }
 
 func (s *sockets) watch(ctx context.Context, changed func()) {
+	s.topology.Subscribe(s.cluster.logEvent)
 	s.topology.Start()
-	s.proxy.background.Go(func() {
+	s.cluster.proxy.background.Go(func() {
 		defer s.topology.Close()
 		for {
 			_, newer := s.topology.Watch()

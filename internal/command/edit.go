@@ -23,12 +23,13 @@ type Edits struct {
 	ReadPreference []byte        // replaces $readPreference, unless nil
 	MaxTime        time.Duration // replaces maxTimeMS, unless 0
 	StripNumber    bool
+	StripTime      bool // $clusterTime, and the afterClusterTime that depends on it
 	Majority       bool // w: "majority", with a wtimeout, as a repeated commit needs
 }
 
 // None reports whether the request goes as it came.
 func (e *Edits) None() bool {
-	return e.Number.Transaction == 0 && e.ReadPreference == nil && e.MaxTime == 0 && !e.StripNumber && !e.Majority
+	return e.Number.Transaction == 0 && e.ReadPreference == nil && e.MaxTime == 0 && !e.StripNumber && !e.StripTime && !e.Majority
 }
 
 // Growth returns the most bytes that the edits can add to a message.
@@ -67,7 +68,9 @@ func (r *Request) AppendEdited(dst, message []byte, e *Edits) []byte {
 func (r *Request) appendBody(dst []byte, e *Edits) []byte {
 	start, dst := bsoncore.AppendDocumentStart(dst)
 	for w := bsonwalk.Fields(r.Body); w.Next(); {
-		if !e.replaces(w.Key) {
+		if e.StripTime && w.Is("readConcern") && w.Document() != nil {
+			dst = appendTimeless(dst, w.Document())
+		} else if !e.replaces(w.Key) {
 			dst = append(dst, w.Element()...)
 		}
 	}
@@ -93,6 +96,8 @@ func (e *Edits) replaces(key []byte) bool {
 	switch string(key) {
 	case "lsid":
 		return e.Number.Transaction != 0
+	case "$clusterTime":
+		return e.StripTime
 	case "txnNumber":
 		return e.StripNumber
 	case "$readPreference":

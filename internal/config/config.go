@@ -33,6 +33,7 @@ type Config struct {
 	// Loops is the number of event loops; 0 leaves it to the proxy.
 	Loops    int      `key:"loops" default:"0" min:"0" max:"256"`
 	Log      Log      `key:"log"`
+	Admin    Admin    `key:"admin"`
 	Limits   Limits   `key:"limits"`
 	Shutdown Shutdown `key:"shutdown"`
 }
@@ -97,6 +98,8 @@ type Limits struct {
 type Log struct {
 	Level  string `key:"level" default:"info" enum:"debug|info|warn|error"`
 	Format string `key:"format" default:"console" enum:"console|json"`
+	// SlowRequests is the time from which a request is logged; 0 logs none.
+	SlowRequests time.Duration `key:"slowRequests" default:"0s" min:"0s"`
 }
 
 // String keeps the URI's password out of a printed Cluster or Config.

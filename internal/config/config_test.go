@@ -124,7 +124,7 @@ func TestAFaultGivesItsLineKeyAndMend(t *testing.T) {
 		"loops: [1]":                           "c.yaml:4: loops: takes one value",
 		"loops: “1”":                           "c.yaml:4: loops: is in typographic quotes",
 		"loops: 1\n  mongodb://u:SECRET@b":     "c.yaml:4: loops: the value is not a whole number",
-		"log: debug":                           "c.yaml:4: log: must hold keys (level, format)",
+		"log: debug":                           "c.yaml:4: log: must hold keys (level, format, ",
 		"log: {level: loud}":                   `c.yaml:4: log.level: "loud" is not one of debug, info, warn, error`,
 		"log:\n  level: ${LEVEL}":              "c.yaml:5: log.level: takes no ${...} reference",
 		"    pins: {cursorTimeout: 900}":       `c.yaml:4: clusters[0].pins.cursorTimeout: "900" is not a length of time`,

@@ -107,6 +107,7 @@ const maxRepeatsAfterUnknown = 2
 type History struct {
 	Class    Class
 	Attempts [Unknown + 1]uint16 // by outcome
+	Last     Outcome
 	// OwnNumber is set once the proxy has numbered the write. It is never unset
 	// after an unknown outcome.
 	OwnNumber bool
@@ -117,7 +118,10 @@ type History struct {
 }
 
 // Record adds an attempt.
-func (h *History) Record(o Outcome) { h.Attempts[o] = min(h.Attempts[o]+1, 1<<15) }
+func (h *History) Record(o Outcome) { h.Attempts[o], h.Last = min(h.Attempts[o]+1, 1<<15), o }
+
+// Tried reports whether an attempt has been recorded.
+func (h *History) Tried() bool { return h.Attempts[h.Last] > 0 }
 
 // MayHaveRun reports whether any attempt's outcome is unknown.
 func (h *History) MayHaveRun() bool { return h.Attempts[Unknown] > 0 }

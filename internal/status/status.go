@@ -1,0 +1,114 @@
+// Package status holds what the proxy reports of itself: the counters that each
+// loop keeps, and the snapshot that metrics and the status page are made of. It
+// has no I/O. Nothing in it holds a password or a document's content.
+package status
+
+import "time"
+
+// Snapshot is the proxy at one moment. It belongs to whoever asked for it.
+type Snapshot struct {
+	Version       string    `json:"version"`
+	Started       time.Time `json:"started"`
+	Time          time.Time `json:"time"`
+	Draining      bool      `json:"draining"`
+	BufferedBytes int64     `json:"bufferedBytes"`
+	Clusters      []Cluster `json:"clusters"`
+}
+
+// Cluster is one upstream deployment and its clients.
+type Cluster struct {
+	Name      string   `json:"name"`
+	Topology  string   `json:"topology"` // an sdam.TopologyType
+	SetName   string   `json:"setName,omitempty"`
+	Writable  bool     `json:"writable"`
+	Paused    bool     `json:"paused"`
+	Listeners []string `json:"listeners"`
+	Members   []Member `json:"members"`
+
+	Clients        int           `json:"clients"`
+	RefusedClients uint64        `json:"refusedClients"` // at a limit, since the start
+	Applications   []Application `json:"applications"`   // the most clients first
+	Users          int           `json:"users"`          // logged in now or lately
+
+	Work
+	HeldRequests int64 `json:"heldRequests"`
+	HeldBytes    int64 `json:"heldBytes"`
+	Cursors      int   `json:"cursors"`
+
+	// These only grow. Each map has every reason.
+	Requests []Requests        `json:"requests"`
+	Held     map[string]uint64 `json:"held"`
+	Retried  map[string]uint64 `json:"retried"`
+	Refused  map[string]uint64 `json:"refused"`
+	// PoolWaits counts the requests that queued for a connection.
+	PoolWaits       uint64  `json:"poolWaits"`
+	PoolWaitSeconds float64 `json:"poolWaitSeconds"`
+	FailoverCount   uint64  `json:"failoverCount"` // of those that have ended
+	FailoverSeconds float64 `json:"failoverSeconds"`
+
+	Failovers []Failover `json:"failovers"` // the latest few, oldest first
+}
+
+// Work is what a pause waits for.
+type Work struct {
+	RunningRequests  int `json:"runningRequests"`
+	OpenTransactions int `json:"openTransactions"`
+}
+
+// Member is one server.
+type Member struct {
+	Address    string            `json:"address"`
+	Role       string            `json:"role"` // an sdam.ServerType
+	Error      string            `json:"error,omitempty"`
+	Tags       map[string]string `json:"tags,omitempty"`
+	RTTSeconds float64           `json:"rttSeconds"`
+	LagSeconds *float64          `json:"lagSeconds,omitempty"` // of a secondary
+	Pool       Pool              `json:"pool"`
+}
+
+// Pool counts a member's connections, and the requests that queue for one.
+type Pool struct {
+	Idle       int `json:"idle"`
+	Busy       int `json:"busy"`
+	Connecting int `json:"connecting"`
+	Waiting    int `json:"waiting"`
+}
+
+// Application counts the clients that introduced themselves in one way. The names are the clients' own.
+type Application struct {
+	Name    string `json:"name"`
+	Driver  string `json:"driver"`
+	Version string `json:"version"`
+	Clients int    `json:"clients"`
+}
+
+// Requests counts the finished requests of one command on one member. Both
+// names come from sets that clients cannot grow.
+type Requests struct {
+	Member   string            `json:"member"` // empty if it reached none
+	Command  string            `json:"command"`
+	Outcomes map[string]uint64 `json:"outcomes"`
+	// Latency counts requests by the first of LatencyBounds that they did not
+	// exceed, with one more count for the rest. It leaves out those that wait by design.
+	Latency        []uint64 `json:"latency"`
+	LatencySeconds float64  `json:"latencySeconds"`
+}
+
+// Failover is one change of primary.
+type Failover struct {
+	From    string    `json:"from"`
+	To      string    `json:"to"` // empty while it goes on
+	Began   time.Time `json:"began"`
+	Seconds float64   `json:"seconds"`
+	// How many requests were held, sent again and failed meanwhile.
+	Held    int64 `json:"held"`
+	Retried int64 `json:"retried"`
+	Failed  int64 `json:"failed"`
+}
+
+// Switchover is the result of a planned change of primary.
+type Switchover struct {
+	From          string  `json:"from"`
+	To            string  `json:"to"`
+	PausedSeconds float64 `json:"pausedSeconds"`
+}

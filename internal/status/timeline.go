@@ -1,0 +1,100 @@
+package status
+
+import (
+	"sync"
+	"time"
+
+	"github.com/mongoroute/mongoroute/sdam"
+)
+
+const (
+	keptFailovers = 50
+	// afterglow is how long after a new primary is known that requests still
+	// count toward the failover: those on a silent primary leave it only then.
+	afterglow = 2 * time.Second
+)
+
+// Timeline records a cluster's failovers. The zero value is ready, and any
+// goroutine may use it. It is off the steady path.
+type Timeline struct {
+	mu       sync.Mutex
+	primary  *sdam.Server // the latest known
+	past     []*failover
+	count    uint64
+	duration time.Duration
+}
+
+type failover struct {
+	Failover
+	ended time.Time // zero while it goes on
+}
+
+func (t *Timeline) latest() *failover {
+	if len(t.past) == 0 {
+		return nil
+	}
+	return t.past[len(t.past)-1]
+}
+
+// Observe follows the primary through a deployment's descriptions.
+func (t *Timeline) Observe(d *sdam.Description, now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	primary, known := d.Primary()
+	same := known && t.primary != nil && primary.Address == t.primary.Address && primary.ElectionID == t.primary.ElectionID
+	f := t.latest()
+	open := f != nil && f.ended.IsZero()
+	if t.primary != nil && !same && !open {
+		f, open = &failover{Failover: Failover{From: t.primary.Address, Began: now}}, true
+		t.past = append(t.past[max(len(t.past)+1-keptFailovers, 0):], f)
+	}
+	switch {
+	case !known:
+		return
+	case open && same: // it was only out of sight
+		t.past = t.past[:len(t.past)-1]
+	case open:
+		f.To, f.ended = primary.Address, now
+		t.count, t.duration = t.count+1, t.duration+now.Sub(f.Began)
+	}
+	t.primary = primary
+}
+
+// Restart forgets the primary, for a cluster that now has another deployment.
+func (t *Timeline) Restart() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if f := t.latest(); f != nil && f.ended.IsZero() {
+		t.past = t.past[:len(t.past)-1]
+	}
+	t.primary = nil
+}
+
+// Note changes the current failover, if there is one.
+func (t *Timeline) Note(now time.Time, change func(*Failover)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.latest()
+	if f == nil || !f.ended.IsZero() && now.Sub(f.ended) > afterglow {
+		return
+	}
+	began := f.Began
+	if change(&f.Failover); !f.ended.IsZero() {
+		t.duration += began.Sub(f.Began)
+	}
+}
+
+// Fill writes the failovers into a snapshot.
+func (t *Timeline) Fill(s *Cluster, now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s.FailoverCount, s.FailoverSeconds, s.Failovers = t.count, t.duration.Seconds(), []Failover{}
+	for _, f := range t.past {
+		shown, end := f.Failover, f.ended
+		if end.IsZero() {
+			end = now
+		}
+		shown.Seconds = end.Sub(f.Began).Seconds()
+		s.Failovers = append(s.Failovers, shown)
+	}
+}

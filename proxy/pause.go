@@ -1,0 +1,153 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/status"
+	"github.com/mongoroute/mongoroute/sdam"
+)
+
+// ErrNoCluster is wrapped by the error for a cluster name that the config does not have.
+var ErrNoCluster = errors.New("there is no such cluster")
+
+const steeringPoll = 2 * time.Millisecond
+
+func (p *Proxy) named(name string) (*cluster, error) {
+	if c := p.cluster(name); c != nil {
+		return c, nil
+	}
+	return nil, fmt.Errorf("%w: %.64q", ErrNoCluster, name)
+}
+
+// stopsAtPause reports whether the request is new work for a paused cluster.
+func (r *request) stopsAtPause() bool {
+	return r.router.view.paused && !r.running && r.client != nil && !r.unblocksOthers()
+}
+
+// Pause holds a cluster's new requests, and returns once those running and the
+// open transactions have finished. If ctx ends first, the cluster stays paused
+// and the error says what is left.
+func (p *Proxy) Pause(ctx context.Context, cluster string) error {
+	c, err := p.named(cluster)
+	if err != nil {
+		return err
+	}
+	return c.pause(ctx)
+}
+
+// Resume releases the requests that Pause has held.
+func (p *Proxy) Resume(cluster string) error {
+	c, err := p.named(cluster)
+	if err == nil {
+		c.setPaused(false)
+	}
+	return err
+}
+
+func (c *cluster) setPaused(paused bool) {
+	c.change(func(v *view) {
+		if v.paused != paused {
+			c.log.Info(map[bool]string{true: "paused", false: "resumed"}[paused])
+		}
+		v.paused = paused
+	})
+}
+
+func (c *cluster) pause(ctx context.Context) error {
+	c.setPaused(true)
+	var left status.Work
+	if err := c.poll(ctx, func() bool { left = c.work(); return left == status.Work{} || !c.view.Load().paused }); err != nil {
+		return fmt.Errorf("%d requests are still running and %d transactions are still open: %w", left.RunningRequests, left.OpenTransactions, err)
+	}
+	if !c.view.Load().paused {
+		return errors.New("the cluster was resumed meanwhile")
+	}
+	return nil
+}
+
+// work counts requests first, since one that ends may leave a transaction open.
+func (c *cluster) work() (w status.Work) {
+	c.proxy.onLoops(func(at *worker) { w.RunningRequests += c.routers[at.index].running })
+	w.OpenTransactions = c.view.Load().deployment.pins.Transactions.Count(func(t route.Transaction) bool { return t.Open })
+	return w
+}
+
+func (c *cluster) poll(ctx context.Context, done func() bool) error {
+	for !done() {
+		select {
+		case <-time.After(steeringPoll):
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-c.proxy.ctx.Done():
+			return errors.New("the proxy has stopped")
+		}
+	}
+	return nil
+}
+
+// Switchover pauses a cluster, steps its primary down and waits for the next.
+// Whatever fails, it then resumes the cluster, unless that was paused before.
+func (p *Proxy) Switchover(ctx context.Context, cluster string) (result status.Switchover, err error) {
+	c, err := p.named(cluster)
+	if err != nil {
+		return result, err
+	}
+	if !c.switching.TryLock() {
+		return result, errors.New("a switchover is under way already")
+	}
+	defer c.switching.Unlock()
+	v, began := c.view.Load(), time.Now()
+	old, ok := v.description.Primary()
+	if !ok || v.description.Type != sdam.ReplicaSetWithPrimary {
+		return result, fmt.Errorf("a switchover needs a replica set with a primary, and the topology is %v", v.description)
+	}
+	if !v.paused {
+		defer c.setPaused(false)
+	}
+	result.From = old.Address
+	result.To, err = c.handOver(ctx, old)
+	result.PausedSeconds = time.Since(began).Seconds()
+	c.log.Info("switchover", zap.String("from", result.From), zap.String("to", result.To), zap.Error(err))
+	return result, err
+}
+
+func (c *cluster) handOver(ctx context.Context, old *sdam.Server) (next string, _ error) {
+	if err := c.pause(ctx); err != nil {
+		return "", fmt.Errorf("the primary was not stepped down: %w", err)
+	}
+	if err := c.stepDown(ctx, old.Address); err != nil {
+		return "", fmt.Errorf("stepping %s down: %w", old.Address, err)
+	}
+	err := c.poll(ctx, func() bool {
+		v := c.view.Load()
+		v.deployment.topology.RequestCheck()
+		if primary, ok := v.description.Primary(); ok && (primary.Address != old.Address || primary.ElectionID != old.ElectionID) {
+			next = primary.Address
+		}
+		return next != ""
+	})
+	if err != nil {
+		return "", fmt.Errorf("%s stepped down, but no other primary is known yet: %w", old.Address, err)
+	}
+	return next, nil
+}
+
+func (c *cluster) stepDown(ctx context.Context, address string) error {
+	rt, result := c.routers[0], make(chan error, 1)
+	rt.loop.Post(func() {
+		rt.call(c.directory.agent, command.StepDown(), address, func(reply []byte) { result <- command.StepDownResult(reply) })
+	})
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,108 @@
+package proxy
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/mongoroute/mongoroute/internal/hello"
+	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/status"
+	"github.com/mongoroute/mongoroute/internal/version"
+	"github.com/mongoroute/mongoroute/sdam"
+	"github.com/mongoroute/mongoroute/selector"
+)
+
+// maxApplications keeps clients from growing the status without bound.
+const maxApplications = 100
+
+// Status returns a snapshot, in the form that /api/status serves.
+func (p *Proxy) Status() *status.Snapshot {
+	s := &status.Snapshot{Version: version.String(), Started: p.started, Time: time.Now(), BufferedBytes: p.buffers.InUse()}
+	for _, c := range p.clusters {
+		s.Clusters = append(s.Clusters, c.status(s.Time))
+		s.Draining = s.Draining || c.view.Load().leaving
+	}
+	return s
+}
+
+func (c *cluster) status(now time.Time) status.Cluster {
+	v := c.view.Load()
+	s := status.Cluster{
+		Name: c.name, Topology: v.description.Type.String(), SetName: v.description.SetName,
+		Writable: selector.HasWritableServer(v.description), Paused: v.paused, Members: describeMembers(v.description),
+		RefusedClients: c.refusedClients.Load(), Users: c.directory.users(), Work: c.work(),
+		HeldRequests: c.heldRequests.Load(), HeldBytes: c.heldBytes.Load(),
+		Cursors: v.deployment.pins.Cursors.Count(func(pin route.Cursor) bool { return !pin.Lost }),
+	}
+	for _, l := range c.proxy.listeners {
+		if l.cluster == c {
+			s.Listeners = append(s.Listeners, l.socket.Addr().String())
+		}
+	}
+	var counters status.Counters
+	clients := map[hello.Client]int{}
+	c.proxy.onLoops(func(w *worker) {
+		counters.Add(&c.routers[w.index].counters)
+		for i, m := range v.members {
+			n, sum := m.pool.Counts(w.index), &s.Members[i].Pool
+			*sum = status.Pool{Idle: sum.Idle + n.Idle, Busy: sum.Busy + n.Busy, Connecting: sum.Connecting + n.Connecting, Waiting: sum.Waiting + n.Waiting}
+		}
+		for client := range w.clients.All() {
+			if client.router.cluster == c {
+				s.Clients++
+				clients[client.introduction()]++
+			}
+		}
+	})
+	counters.Fill(&s)
+	c.timeline.Fill(&s, now)
+	s.Applications = rankApplications(clients)
+	return s
+}
+
+func describeMembers(d *sdam.Description) []status.Member {
+	members := make([]status.Member, len(d.Servers))
+	for i := range d.Servers {
+		s, m := &d.Servers[i], &members[i]
+		*m = status.Member{Address: s.Address, Role: s.Type.String(), Tags: s.Tags, RTTSeconds: s.RTT.Seconds()}
+		if s.Err != nil {
+			m.Error = s.Err.Error()
+		}
+		if s.Type == sdam.RSSecondary {
+			m.LagSeconds = new(max(selector.Lag(d, s), 0).Seconds())
+		}
+	}
+	return members
+}
+
+func rankApplications(clients map[hello.Client]int) []status.Application {
+	all := make([]status.Application, 0, len(clients))
+	for c, n := range clients {
+		all = append(all, status.Application{Name: c.Application, Driver: c.Driver, Version: c.Version, Clients: n})
+	}
+	slices.SortFunc(all, func(a, b status.Application) int {
+		return cmp.Or(b.Clients-a.Clients, cmp.Compare(a.Name, b.Name), cmp.Compare(a.Driver, b.Driver), cmp.Compare(a.Version, b.Version))
+	})
+	return all[:min(len(all), maxApplications)]
+}
+
+// subscribers are those who follow the clusters' events.
+type subscribers struct{ callbacks sync.Map }
+
+type eventCallback = func(cluster string, event sdam.Event)
+
+// Subscribe calls callback with each cluster's later discovery events. Calls for
+// one cluster come in order; one that blocks holds up that cluster's log lines,
+// but not its requests.
+func (p *Proxy) Subscribe(callback func(cluster string, event sdam.Event)) (cancel func()) {
+	p.subscribers.callbacks.Store(&callback, nil)
+	return func() { p.subscribers.callbacks.Delete(&callback) }
+}
+
+func (s *subscribers) publish(cluster string, event sdam.Event) {
+	for callback := range s.callbacks.Range {
+		(*callback.(*eventCallback))(cluster, event)
+	}
+}
