@@ -38,6 +38,20 @@ type tally struct {
 
 // connect opens a connection as a driver does, and returns the reply to its handshake.
 func connect(ctx context.Context, address string) (net.Conn, bsoncore.Document, error) {
+	return connectOver(ctx, address, func(conn net.Conn) net.Conn { return conn })
+}
+
+// connector takes the place of connect for an upstream that demands more.
+type connector func(ctx context.Context, address string) (net.Conn, bsoncore.Document, error)
+
+func (c connector) orPlain() connector {
+	if c == nil {
+		return connect
+	}
+	return c
+}
+
+func connectOver(ctx context.Context, address string, layer func(net.Conn) net.Conn) (net.Conn, bsoncore.Document, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
@@ -46,6 +60,7 @@ func connect(ctx context.Context, address string) (net.Conn, bsoncore.Document, 
 	}
 	// Closing leaves no TIME_WAIT, or a few rounds of 15,000 would use up the ports.
 	lingerErr := conn.(*net.TCPConn).SetLinger(0)
+	conn = layer(conn)
 	hello, err := wire.NewConn(conn).Command(ctx, wire.Handshake("mongoroute-bench"))
 	if err == nil {
 		err = errors.Join(lingerErr, wire.Check(hello), conn.SetDeadline(time.Time{}))
@@ -58,7 +73,7 @@ func connect(ctx context.Context, address string) (net.Conn, bsoncore.Document, 
 
 // newClient returns a client that has had one good reply.
 func newClient(ctx context.Context, address string, w work, s session) (*client, error) {
-	conn, _, err := connect(ctx, address)
+	conn, _, err := s.connect.orPlain()(ctx, address)
 	if err != nil {
 		return nil, err
 	}

@@ -67,10 +67,15 @@ listen bench
 `
 
 func startHAProxy(ctx context.Context, r *rig, s scenario) (*front, error) {
+	return startHAProxyWith(ctx, r, s, "", "")
+}
+
+// startHAProxyWith adds options to the bind and server lines.
+func startHAProxyWith(ctx context.Context, r *rig, s scenario, bind, server string) (*front, error) {
 	return r.startFront(ctx, func(address string) (*exec.Cmd, error) {
 		path := filepath.Join(r.dir, "haproxy.cfg")
 		// HAProxy reserves two descriptors for each connection that it may take.
-		config := fmt.Sprintf(haproxyConfig, len(r.frontCores), s.files/2+spareFiles/3, address, r.upstream.address)
+		config := fmt.Sprintf(haproxyConfig, len(r.frontCores), s.files/2+spareFiles/3, address+bind, r.upstream.address+server)
 		return exec.Command(r.haproxy, "-db", "-f", path), os.WriteFile(path, []byte(config), 0o600)
 	})
 }

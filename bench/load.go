@@ -71,7 +71,7 @@ func (t trial) connectAll(ctx context.Context, first, n int, w work) ([]*client,
 	group.SetLimit(connecting)
 	for i := range clients {
 		group.Go(func() (err error) {
-			clients[i], err = newClient(ctx, t.front.address, w, session{client: first + i, clusterTime: t.upstream.clusterTime})
+			clients[i], err = newClient(ctx, t.front.address, w, session{client: first + i, clusterTime: t.upstream.clusterTime, connect: t.upstream.connect})
 			return err
 		})
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -26,6 +27,9 @@ func serveResponder(address string) error {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return err
+	}
+	if file := os.Getenv(certificateVariable); file != "" {
+		return respondOverTLS(listener, file)
 	}
 	return respondOn(listener)
 }

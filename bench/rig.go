@@ -102,7 +102,7 @@ func (r *rig) runRounds(ctx context.Context, s scenario) (map[string][]sample, e
 				return nil, fmt.Errorf("%s: %w", c.name, err)
 			}
 			samples[c.name] = append(samples[c.name], got)
-			progressf("%s, round %d of %d, %s: %s requests/s", s.name, round+1, r.rounds, c.name, number(got[rate]))
+			progressf("%s, round %d of %d, %s: %s: %s %s", s.name, round+1, r.rounds, c.name, s.plot.label, number(got[s.plot]), s.plot.unit)
 		}
 	}
 	return samples, nil

@@ -106,7 +106,7 @@ func forProfile(chosen []scenario, name string) ([]scenario, error) {
 
 func listScenarios(out io.Writer, chosen []scenario) error {
 	for _, s := range chosen {
-		if _, err := fmt.Fprintf(out, "%-12s %s\n", s.name, s.title); err != nil {
+		if _, err := fmt.Fprintf(out, "%-17s %s\n", s.name, s.title); err != nil {
 			return err
 		}
 	}

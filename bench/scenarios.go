@@ -40,6 +40,19 @@ var scenarios = []scenario{
 	idleClients(1_000, haproxy),
 	idleClients(15_000),
 	{
+		name: "tls", title: "Point find with TLS on both sides, instant responder, 64 clients",
+		upstream: tlsResponder, contenders: []contender{direct, tlsHAProxy, tlsMongoroute},
+		measure: steady(load{clients: 64, work: find(smallDocument)}),
+		columns: latencyColumns, plot: cpu,
+		targets: []target{atMost(1.25, cpu, haproxy), atMost(1.1, cpu, haproxy)},
+	},
+	{
+		name: "login", title: "Connect, log in, find and close, real mongod, 16 clients",
+		upstream: loginMongod, contenders: []contender{direct, mongoroute},
+		measure: steady(load{clients: 16, work: find(smallDocument)}),
+		columns: latencyColumns, plot: rate,
+	},
+	{
 		name: "mongod-64", title: "Point find, real mongod, 64 clients",
 		upstream: realMongod, contenders: threeWays,
 		measure: steady(load{clients: 64, work: find(smallDocument)}),
@@ -53,6 +66,7 @@ var scenarios = []scenario{
 		columns: latencyColumns, plot: rate,
 		targets: []target{atLeast(1.5, rate, direct), atMost(1.0/3, p99, direct)},
 	},
+	exactlyOnceCost(),
 	{
 		name: "mongos", title: "Point find, real mongos in front of the same mongod, 64 clients",
 		upstream: realShard, contenders: []contender{mongos, mongoroute},
@@ -60,6 +74,9 @@ var scenarios = []scenario{
 		columns: latencyColumns, plot: cpu,
 		targets: []target{atMost(1.0/8, cpu, mongos)},
 	},
+	failover("stepdown", "steps down", stepDown),
+	failover("kill", "is killed", kill),
+	failover("freeze", "freezes", freeze),
 }
 
 func bulk(name, what string, l load) scenario {

@@ -24,9 +24,12 @@ type upstream struct {
 	description string
 	address     string
 	uri         string
-	mongod      *mongotest.Server // nil for the responder
-	mongos      *mongotest.Server // nil unless the upstream is a shard
-	clusterTime bsoncore.Document // for the clients to pass along, as drivers do
+	mongod      *mongotest.Server     // nil for the responder
+	mongos      *mongotest.Server     // nil unless the upstream is a shard
+	set         *mongotest.ReplicaSet // nil unless its primary is meant to change
+	clusterTime bsoncore.Document     // for the clients to pass along, as drivers do
+	connect     connector             // nil for plain connections
+	tls         tlsFiles
 	close       func() error
 }
 
@@ -37,10 +40,14 @@ var (
 )
 
 func startResponder(ctx context.Context, r *rig) (*upstream, error) {
+	return startResponderWith(ctx, r)
+}
+
+func startResponderWith(ctx context.Context, r *rig, env ...string) (*upstream, error) {
 	c, err := startChild(ctx, r.dir, r.backCores, func(address string) (*exec.Cmd, error) {
 		self, err := os.Executable()
 		cmd := exec.Command(self)
-		cmd.Env = append(os.Environ(), responderVariable+"="+address)
+		cmd.Env = append(append(os.Environ(), env...), responderVariable+"="+address)
 		return cmd, err
 	})
 	if err != nil {
@@ -102,7 +109,7 @@ func seeded(ctx context.Context, through *mongotest.Server, u *upstream) (*upstr
 }
 
 func (u *upstream) readClusterTime(ctx context.Context) error {
-	conn, hello, err := connect(ctx, u.address)
+	conn, hello, err := u.connect.orPlain()(ctx, u.address)
 	if err != nil {
 		return err
 	}

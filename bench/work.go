@@ -56,6 +56,7 @@ type request struct {
 type session struct {
 	client      int
 	clusterTime bsoncore.Document
+	connect     connector
 }
 
 // finish ends a command. A client's lsid is the same in each round, so that a real server's sessions do not pile up.

@@ -1,6 +1,6 @@
 // Command demo starts a three-member replica set and the proxy on loopback,
-// shows where requests land, and removes everything when it ends. Only the main
-// goroutine touches the servers.
+// shows where requests land and what a step-down does to clients, and removes
+// everything when it ends. Only the main goroutine touches the servers.
 package main
 
 import (
@@ -74,6 +74,9 @@ func (d *deployment) perform(ctx context.Context, s settings, out narrator) erro
 		return err
 	}
 	if err := showRouting(ctx, d, out); err != nil {
+		return err
+	}
+	if err := showFailover(ctx, d, out); err != nil {
 		return err
 	}
 	out.sayf("\nConnect any driver or shell:\n\n    mongosh %s", d.uri())

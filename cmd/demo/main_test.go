@@ -26,6 +26,8 @@ func TestTheDemoShowsRequestsOnEachMemberAndCleansUp(t *testing.T) {
 		`find, secondary +-> \S+  zone [bc], secondary`,
 		`zone b +-> \S+  zone b, secondary`,
 		`zone c +-> \S+  zone c, secondary`,
+		`direct +[1-9]\d* +\d+ +\d+ +\d+ +\S+s`,
+		`mongoroute +[1-9]\d* +0 +0 +0 +\S+s`,
 		`mongosh mongodb://` + regexp.QuoteMeta(port.Address),
 		`removed their data`,
 	} {

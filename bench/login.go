@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/mongoroute/mongoroute/internal/auth"
+	"github.com/mongoroute/mongoroute/internal/mongotest"
+	"github.com/mongoroute/mongoroute/internal/wire"
+)
+
+// loginMongod demands logins, and its clients make a new connection for every request.
+var loginMongod = &upstreamKind{start: startLoginMongod}
+
+func startLoginMongod(ctx context.Context, _ *rig) (*upstream, error) {
+	set, err := mongotest.StartReplicaSet(ctx, mongotest.ReplicaSetOptions{
+		Options: mongotest.Options{Args: quiet, Security: mongotest.Security{Login: true}},
+		Members: make([]mongotest.Member, 1),
+	})
+	if err != nil {
+		return nil, err
+	}
+	const user, password = "reader", "reader-password"
+	u := realUpstream(set, set.Close)
+	u.description += " A request is connect, hello, SCRAM-SHA-256, find and close. Clients keep their derived key, as drivers do."
+	credential := auth.NewPassword(auth.Name{DB: database, User: user}, password, auth.SHA256.String())
+	u.connect = func(ctx context.Context, address string) (net.Conn, bsoncore.Document, error) {
+		return connectTransient(ctx, address, credential)
+	}
+	if err = u.mongod.CreateUser(ctx, database, user, password, "read"); err == nil {
+		err = mongotest.Wait(ctx, "the server's key for signing cluster times", u.readClusterTime)
+	}
+	if err != nil {
+		return nil, errors.Join(err, u.close())
+	}
+	return seeded(ctx, u.mongod, u)
+}
+
+// transient is a connection that each Write replaces with a new one, logged in.
+type transient struct {
+	net.Conn // the first, for its addresses
+	renew    func() (net.Conn, error)
+	current  atomic.Pointer[net.Conn]
+}
+
+// connectTransient returns the reply to a hello after the login, which unlike the first has a cluster time.
+func connectTransient(ctx context.Context, address string, credential auth.Credential) (net.Conn, bsoncore.Document, error) {
+	// The ctx of a round's connecting ends before the round does.
+	t := &transient{renew: func() (net.Conn, error) { return logIn(context.WithoutCancel(ctx), address, credential) }}
+	var err error
+	if t.Conn, err = t.renew(); err != nil {
+		return nil, nil, err
+	}
+	t.current.Store(&t.Conn)
+	hello, err := wire.NewConn(t.Conn).Command(ctx, bsoncore.NewDocumentBuilder().AppendInt32("isMaster", 1).AppendString("$db", "admin").Build())
+	if err != nil {
+		return nil, nil, errors.Join(err, t.Close())
+	}
+	return t, hello, nil
+}
+
+func logIn(ctx context.Context, address string, credential auth.Credential) (net.Conn, error) {
+	conn, hello, err := connect(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	_ = conn.SetDeadline(time.Now().Add(patience)) // on a closed connection, the login fails too
+	if err := credential.LogIn(ctx, wire.NewConn(conn), hello); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
+}
+
+func (t *transient) Write(request []byte) (int, error) {
+	if err := t.Close(); err != nil {
+		return 0, err
+	}
+	conn, err := t.renew()
+	if err != nil {
+		return 0, err
+	}
+	t.current.Store(&conn)
+	return conn.Write(request)
+}
+
+func (t *transient) Read(b []byte) (int, error) { return (*t.current.Load()).Read(b) }
+func (t *transient) Close() error               { return (*t.current.Load()).Close() }
+
+// SetDeadline does nothing: each connection has its own.
+func (t *transient) SetDeadline(time.Time) error { return nil }

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/mongoroute/mongoroute/internal/mongotest"
+)
+
+// certificateVariable makes the responder demand TLS, with the certificate and key in the file that it names.
+const certificateVariable = "BENCH_RESPONDER_CERTIFICATE"
+
+var (
+	tlsResponder  = &upstreamKind{start: startTLSResponder, isolated: true}
+	tlsHAProxy    = contender{name: haproxy.name, start: startTLSHAProxy, needsHAProxy: true}
+	tlsMongoroute = contender{name: mongoroute.name, start: startTLSMongoroute}
+)
+
+// tlsFiles serve both the responder and the contender in front of it.
+type tlsFiles struct{ authority, certificate string }
+
+func startTLSResponder(ctx context.Context, r *rig) (*upstream, error) {
+	authority, err := mongotest.NewAuthority(r.dir)
+	if err != nil {
+		return nil, err
+	}
+	own, err := authority.Issue("bench")
+	if err != nil {
+		return nil, err
+	}
+	u, err := startResponderWith(ctx, r, certificateVariable+"="+own.File)
+	if err != nil {
+		return nil, err
+	}
+	u.description += " Both sides use TLS 1.3 with AES-128-GCM."
+	u.uri += "&tls=true&tlsCAFile=" + authority.File
+	u.tls = tlsFiles{authority.File, own.File}
+	config := authority.ClientConfig()
+	u.connect = func(ctx context.Context, address string) (net.Conn, bsoncore.Document, error) {
+		return connectOver(ctx, address, func(conn net.Conn) net.Conn { return tls.Client(conn, config) })
+	}
+	return u, nil
+}
+
+func respondOverTLS(listener net.Listener, file string) error {
+	pair, err := tls.LoadX509KeyPair(file, file)
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	return respondOn(tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{pair}}))
+}
+
+// startTLSHAProxy names the cipher that Go chooses on a processor with AES instructions.
+func startTLSHAProxy(ctx context.Context, r *rig, s scenario) (*front, error) {
+	const ssl = " ssl ciphersuites TLS_AES_128_GCM_SHA256"
+	return startHAProxyWith(ctx, r, s, ssl+" crt "+r.upstream.tls.certificate, ssl+" verify required ca-file "+r.upstream.tls.authority)
+}
+
+const tlsConfig = `clusters: [{name: bench, uri: %q}]
+listeners: [{address: %q, cluster: bench, tls: {certificate: %[3]q, key: %[3]q}}]
+`
+
+func startTLSMongoroute(ctx context.Context, r *rig, _ scenario) (*front, error) {
+	return r.startFront(ctx, func(address string) (*exec.Cmd, error) {
+		path := filepath.Join(r.dir, "tls.yaml")
+		config := fmt.Appendf(nil, tlsConfig, r.upstream.uri, address, r.upstream.tls.certificate)
+		return exec.Command(r.binary, "--config", path), os.WriteFile(path, config, 0o600)
+	})
+}
