@@ -15,10 +15,10 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
 
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/hello"
+	"github.com/mongoroute/mongoroute/internal/transport"
 	"github.com/mongoroute/mongoroute/internal/uri"
 )
 
@@ -38,7 +38,7 @@ func listen(p *Proxy, cfg *config.Listener) (*listener, error) {
 	}
 	var options net.ListenConfig
 	if cfg.ReusePort {
-		options.Control = reusePort
+		options.Control = transport.ReusePort
 	}
 	socket, err := options.Listen(p.ctx, cfg.Network, cfg.Addr)
 	if errors.Is(err, syscall.EADDRINUSE) {
@@ -50,12 +50,6 @@ func listen(p *Proxy, cfg *config.Listener) (*listener, error) {
 	l.log = l.cluster.log.With(zap.Stringer("listener", socket.Addr()))
 	l.config.Store(cfg)
 	return l, nil
-}
-
-func reusePort(_, _ string, raw syscall.RawConn) (err error) {
-	return errors.Join(raw.Control(func(fd uintptr) {
-		err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)
-	}), err)
 }
 
 // removeStaleSocket removes what a process that was killed has left at path.

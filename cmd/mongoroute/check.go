@@ -12,6 +12,7 @@ import (
 
 type checkFlags struct {
 	upstream     string
+	config       string
 	mode         string
 	tagSets      []string
 	maxStaleness int64
@@ -21,16 +22,18 @@ type checkFlags struct {
 func newCheckCommand() *cobra.Command {
 	var f checkFlags
 	command := &cobra.Command{
-		Use:   "check --upstream URI",
-		Short: "Scan a deployment, and explain which members a read preference leaves",
+		Use:   "check (--upstream URI | --config FILE)",
+		Short: "Scan a deployment and explain a read preference, or validate a config file",
 		Long: "Check asks each member for its state, prints what it found, and explains the selection step by step.\n" +
 			"It exits non-zero when no member is left. It does not log in.\n" +
-			"With serverSelectionTryOnce=false in the URI, it scans until one is left or serverSelectionTimeoutMS passes.",
+			"With serverSelectionTryOnce=false in the URI, it scans until one is left or serverSelectionTimeoutMS passes.\n\n" +
+			"With --config, it reads the file as the proxy would at start-up, and connects to nothing.",
 		Example: "  mongoroute check --upstream 'mongodb://a,b,c/?replicaSet=rs0' \\\n" +
-			"    --read-preference secondary --read-preference-tags dc:ny --read-preference-tags ''",
+			"    --read-preference secondary --read-preference-tags dc:ny --read-preference-tags ''\n" +
+			"  mongoroute check --config /etc/mongoroute/config.yaml",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 { // not quoted, because it may be a URI with a password
-				return errors.New("check takes no arguments: give the URI with --upstream")
+				return errors.New("check takes no arguments: give a URI with --upstream, or a file with --config")
 			}
 			return nil
 		},
@@ -39,6 +42,7 @@ func newCheckCommand() *cobra.Command {
 	}
 	flags := command.Flags()
 	flags.StringVar(&f.upstream, "upstream", "", "the deployment's `URI`")
+	flags.StringVar(&f.config, "config", "", "a config `FILE` to validate")
 	flags.StringVar(&f.mode, "read-preference", "primary", "the `mode`: primary, primaryPreferred, secondary, secondaryPreferred or nearest")
 	flags.StringArrayVar(&f.tagSets, "read-preference-tags", nil, "a tag `set` such as dc:ny,rack:1; repeat it for sets to try in order")
 	flags.Int64Var(&f.maxStaleness, "max-staleness-seconds", -1, "the most `seconds` that a secondary may lag: 90 or more, or -1 for no limit")
@@ -47,13 +51,30 @@ func newCheckCommand() *cobra.Command {
 }
 
 func (f *checkFlags) run(command *cobra.Command) error {
-	if f.upstream == "" {
-		return errors.New("check needs --upstream, such as --upstream mongodb://127.0.0.1:27017")
+	if f.upstream == "" && f.config == "" {
+		return errors.New("check needs --upstream, such as --upstream mongodb://127.0.0.1:27017, or --config FILE")
 	}
-	options, err := uri.Parse(f.upstream)
-	if err != nil {
-		return fmt.Errorf("--upstream: %w", err)
+	cfg, err := (&rootFlags{upstream: f.upstream, config: f.config}).source()
+	switch {
+	case err != nil:
+		return err
+	case f.config != "":
+		return f.reportValid(command)
 	}
+	return f.scan(command, cfg.Clusters[0].Upstream)
+}
+
+func (f *checkFlags) reportValid(command *cobra.Command) error {
+	for _, name := range []string{"read-preference", "read-preference-tags", "max-staleness-seconds", "json"} {
+		if command.Flags().Changed(name) {
+			return fmt.Errorf("--%s (or %s) goes with --upstream: --config only validates the file", name, variableFor(name))
+		}
+	}
+	_, err := fmt.Fprintln(command.OutOrStdout(), f.config, "is valid")
+	return err
+}
+
+func (f *checkFlags) scan(command *cobra.Command, options *uri.Options) error {
 	rp, err := check.ReadPreference(f.mode, f.tagSets, f.maxStaleness)
 	if err != nil {
 		return err

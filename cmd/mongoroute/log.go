@@ -14,14 +14,21 @@ import (
 // only one in logBurst is, so that a storm of bad clients cannot flood the log.
 const logBurst = 100
 
-func newLogger(settings config.Log, out io.Writer) *zap.Logger {
-	// The config has checked the level's name.
-	level, _ := zapcore.ParseLevel(settings.Level)
-	core := zapcore.NewCore(newEncoder(settings.Format), zapcore.Lock(zapcore.AddSync(out)), level)
-	if level > zapcore.DebugLevel {
-		core = zapcore.NewSamplerWithOptions(core, time.Second, logBurst, logBurst)
+func levelOf(settings config.Log) zapcore.Level {
+	level, _ := zapcore.ParseLevel(settings.Level) // the config has checked the name
+	return level
+}
+
+// newLogger follows level as it changes. At debug, no line is left out.
+func newLogger(level zap.AtomicLevel, format string, out io.Writer) *zap.Logger {
+	sink := zapcore.Lock(zapcore.AddSync(out))
+	core := func(debug bool) zapcore.Core {
+		return zapcore.NewCore(newEncoder(format), sink, zap.LevelEnablerFunc(func(of zapcore.Level) bool {
+			least := level.Level()
+			return of >= least && (least == zapcore.DebugLevel) == debug
+		}))
 	}
-	return zap.New(core)
+	return zap.New(zapcore.NewTee(core(true), zapcore.NewSamplerWithOptions(core(false), time.Second, logBurst, logBurst)))
 }
 
 func newEncoder(format string) zapcore.Encoder {

@@ -101,7 +101,7 @@ func TestAFlagOverridesItsVariableAndBothTheFile(t *testing.T) {
 		cfg, err := loadLine(line)
 		got := fmt.Sprint(err)
 		if err == nil {
-			got = fmt.Sprintf("%v %s %v", cfg.Clusters[0].Upstream.Hosts, cfg.Listeners[0].Addr, cfg.Log)
+			got = fmt.Sprintf("%v %s {%s %s}", cfg.Clusters[0].Upstream.Hosts, cfg.Listeners[0].Addr, cfg.Log.Level, cfg.Log.Format)
 		}
 		if got != want {
 			t.Errorf("%s: got %s, want %s", line, got, want)

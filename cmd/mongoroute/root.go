@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -25,13 +26,17 @@ const rootExamples = `  # Serve a replica set at mongodb://127.0.0.1:27017
   # Serve two mongos routers on a Unix socket
   mongoroute --upstream mongodb://m1,m2 --listen unix:/run/mongoroute.sock
 
+  # With a status page at http://127.0.0.1:9217, and a planned change of primary
+  mongoroute --upstream 'mongodb://a,b,c/?replicaSet=rs0' --admin 127.0.0.1:9217
+  mongoroute switchover
+
   # Several clusters and listeners, with logs as JSON
   mongoroute --config /etc/mongoroute/config.yaml --log-format json`
 
 // rootFlags are the flags of the command that serves.
 type rootFlags struct {
-	upstream, listen, config string
-	logLevel, logFormat      string
+	upstream, listen, config   string
+	admin, logLevel, logFormat string
 }
 
 func newRootCommand() *cobra.Command {
@@ -46,18 +51,13 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyEnvironment(cmd.Flags()) },
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := flags.load()
-			if err != nil {
-				return err
-			}
-			return serve(cfg, newLogger(cfg.Log, cmd.ErrOrStderr()))
-		},
+		RunE:              func(cmd *cobra.Command, _ []string) error { return serve(flags.load, cmd.ErrOrStderr()) },
 	}
 	flags.register(root)
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetVersionTemplate("mongoroute {{.Version}}\n")
-	root.AddCommand(newCheckCommand(), newVersionCommand())
+	root.AddCommand(newCheckCommand(), newStatusCommand(), newPauseCommand(), newResumeCommand(),
+		newSwitchoverCommand(), newReloadCommand(), newVersionCommand())
 	return root
 }
 
@@ -67,6 +67,7 @@ func (f *rootFlags) register(cmd *cobra.Command) {
 	flags.Var(once(&f.upstream), "upstream", "the deployment's mongodb:// or mongodb+srv:// `URI`")
 	flags.Var(once(&f.listen), "listen", "the `ADDRESS` that clients connect to: host:port or unix:PATH (default "+config.DefaultAddress+")")
 	flags.Var(once(&f.config), "config", "a YAML `FILE`, in place of --upstream and --listen")
+	flags.Var(once(&f.admin), "admin", "serve metrics, the status page and steering on `HOST:PORT`; off loopback it needs "+config.AdminTokenVariable)
 	flags.StringVar(&f.logLevel, "log-level", "", "the least `LEVEL` logged: debug, info, warn or error (default info)")
 	flags.StringVar(&f.logFormat, "log-format", "", "the `FORMAT` of the log on standard error: console or json (default console)")
 
@@ -75,6 +76,7 @@ func (f *rootFlags) register(cmd *cobra.Command) {
 	for name, values := range map[string][]string{
 		"upstream":   nil,
 		"listen":     nil,
+		"admin":      nil,
 		"log-level":  {"debug", "info", "warn", "error"},
 		"log-format": {"console", "json"},
 	} {
@@ -99,7 +101,8 @@ func (f *rootFlags) load() (*config.Config, error) {
 			return nil, fmt.Errorf("--%s (or %s): %w", o.flag, variableFor(o.flag), err)
 		}
 	}
-	return cfg, nil
+	cfg.Admin.Address = cmp.Or(f.admin, cfg.Admin.Address)
+	return cfg, checkAdmin(&cfg.Admin)
 }
 
 func (f *rootFlags) source() (*config.Config, error) {

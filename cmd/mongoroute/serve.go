@@ -3,41 +3,117 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
+	"slices"
+	"sync"
 	"syscall"
 
 	"go.uber.org/zap"
 
+	"github.com/mongoroute/mongoroute/internal/admin"
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/version"
 	"github.com/mongoroute/mongoroute/proxy"
 )
 
-// fewFiles is an open-file limit that an ordinary fleet of clients would reach.
-const fewFiles = 8192
+// service is a running proxy and what surrounds it.
+type service struct {
+	load  func() (*config.Config, error)
+	log   *zap.Logger
+	level zap.AtomicLevel
+	proxy *proxy.Proxy
+	admin *admin.Server // nil without an admin port
+
+	reloading sync.Mutex // so that the file that was read last is the one in force
+}
 
 // serve runs the proxy until a signal asks it to stop.
-func serve(cfg *config.Config, log *zap.Logger) error {
-	// Caught before the listeners open, so that whoever sees them can stop the proxy cleanly.
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-	defer signal.Stop(signals)
-	// A log reader that goes away must not take the clients' connections with it.
-	signal.Ignore(syscall.SIGPIPE)
-
-	log.Info("starting", zap.String("version", version.String()), zap.Int("pid", os.Getpid()))
-	raiseFileLimit(log)
-	logBadRenewals(cfg, log)
-	p, err := proxy.Start(cfg, log)
+func serve(load func() (*config.Config, error), logTo io.Writer) error {
+	cfg, err := load()
 	if err != nil {
 		return err
 	}
-	log.Info("shutting down; a second signal stops at once", zap.Stringer("signal", <-signals))
-	if err := untilSignal(signals, p.Shutdown); err != nil {
+	// Caught before the listeners open, so that whoever sees them can signal the proxy.
+	stops, hangUps := make(chan os.Signal, 2), make(chan os.Signal, 1)
+	signal.Notify(stops, syscall.SIGINT, syscall.SIGTERM)
+	defer signal.Stop(stops)
+	signal.Notify(hangUps, syscall.SIGHUP)
+	defer signal.Stop(hangUps)
+	// A log reader that goes away must not take the clients' connections with it.
+	signal.Ignore(syscall.SIGPIPE)
+
+	s := &service{load: load, level: zap.NewAtomicLevelAt(levelOf(cfg.Log))}
+	s.log = newLogger(s.level, cfg.Log.Format, logTo)
+	if err := s.start(cfg); err != nil {
+		return err
+	}
+	for {
+		select {
+		case <-hangUps:
+			// It logs its own result, and a file that is slow to read must not delay a stop.
+			go func() { _ = s.reload() }()
+		case cause := <-stops:
+			return s.stop(cause, stops)
+		}
+	}
+}
+
+func (s *service) start(cfg *config.Config) (err error) {
+	s.log.Info("starting", zap.String("version", version.String()), zap.Int("pid", os.Getpid()))
+	raiseFileLimit(s.log)
+	limitMemory(s.log)
+	logBadRenewals(cfg, s.log)
+	if cfg.Admin.Address == "" {
+		s.proxy, err = proxy.Start(cfg, s.log)
+		return err
+	}
+	reusePort := slices.ContainsFunc(cfg.Listeners, func(l config.Listener) bool { return l.ReusePort })
+	if s.admin, err = admin.Listen(cfg.Admin, reusePort, s.log); err != nil {
+		return err
+	}
+	if s.proxy, err = proxy.Start(cfg, s.log); err != nil {
+		s.admin.Close()
+		return err
+	}
+	s.admin.Serve(s.proxy, s.reload)
+	return nil
+}
+
+// reload may be called from any goroutine.
+func (s *service) reload() error {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	cfg, err := s.load()
+	if err == nil {
+		logBadRenewals(cfg, s.log)
+		err = s.proxy.Reload(cfg)
+	}
+	if err != nil {
+		s.log.Error("the config was not reloaded, and nothing has changed", zap.Error(err))
+		return err
+	}
+	if s.admin != nil {
+		s.admin.Configure(cfg.Admin)
+	}
+	// Said under the more talkative of the two levels.
+	s.level.SetLevel(min(s.level.Level(), levelOf(cfg.Log)))
+	s.log.Info("the config is reloaded")
+	s.level.SetLevel(levelOf(cfg.Log))
+	return nil
+}
+
+func (s *service) stop(cause os.Signal, stops <-chan os.Signal) error {
+	if s.admin != nil {
+		s.admin.Drain()
+		defer s.admin.Close()
+	}
+	s.log.Info("shutting down; a second signal stops at once", zap.Stringer("signal", cause))
+	if err := untilSignal(stops, s.proxy.Shutdown); err != nil {
 		return fmt.Errorf("shutting down: %w", err)
 	}
-	log.Info("stopped")
+	s.log.Info("stopped")
 	return nil
 }
 
@@ -53,23 +129,6 @@ func untilSignal(signals <-chan os.Signal, work func(context.Context) error) err
 		}
 	}()
 	return work(ctx)
-}
-
-// raiseFileLimit lifts the soft limit to the hard one, since each client is a
-// descriptor. Where the system refuses that, as macOS does, Go's runtime has
-// already raised it as far as it goes.
-func raiseFileLimit(log *zap.Logger) {
-	var limit syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
-		log.Warn("cannot read the open-file limit", zap.Error(err))
-		return
-	}
-	if raised := (syscall.Rlimit{Cur: limit.Max, Max: limit.Max}); syscall.Setrlimit(syscall.RLIMIT_NOFILE, &raised) == nil {
-		limit = raised
-	}
-	if limit.Cur < fewFiles {
-		log.Warn("the open-file limit is low, and each connection takes one: raise it with ulimit -n or LimitNOFILE", zap.Uint64("limit", limit.Cur))
-	}
 }
 
 func logBadRenewals(cfg *config.Config, log *zap.Logger) {
