@@ -97,15 +97,23 @@ func stage(name string, argument []byte) [][]byte {
 	return [][]byte{document(embedded(name, argument))}
 }
 
+// indexedNamespace returns the collection that an insert into the index catalog is about.
+func indexedNamespace(c call) string {
+	for spec := range c.sequence.Documents.All() {
+		return stringAt(spec, "ns")
+	}
+	return ""
+}
+
 // insertIndexes serves an insert into the index catalog, which once built the index.
 func (s *Session) insertIndexes(c call, then continuation) Step {
 	var specs [][]byte
-	var namespace string
+	namespace := indexedNamespace(c)
 	for spec := range c.sequence.Documents.All() {
-		if len(specs) > 0 && stringAt(spec, "ns") != namespace {
+		if stringAt(spec, "ns") != namespace {
 			return then(failure(invalidNamespace, "one insert into %s can make indexes on only one collection", indexCatalog))
 		}
-		namespace, specs = stringAt(spec, "ns"), append(specs, document(except(spec, "_id", "ns", "dropDups")))
+		specs = append(specs, document(except(spec, "_id", "ns", "dropDups")))
 	}
 	db, collection := splitNamespace(namespace)
 	if db != c.db {

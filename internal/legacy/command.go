@@ -39,7 +39,7 @@ func (s *Session) command(c call, then continuation) Step {
 		return then(failure(command.CommandNotFound, "no such command: '%s': servers have dropped it, and it cannot be emulated; %s", name, advice))
 	}
 	noted := func(reply []byte) Step {
-		s.noteCursor(reply)
+		s.noteCursor(name, reply)
 		return then(reply)
 	}
 	switch c = modernize(c); {
@@ -76,14 +76,21 @@ func nonce() []byte {
 	return command.Success(text("nonce", hex.EncodeToString(n[:])))
 }
 
-// Takes reports whether an OP_MSG is for Begin: it holds a command that servers
-// have dropped. s is nil for a connection that has no Session. Every OP_MSG must
-// be shown to it, and it allocates nothing.
+// Takes reports whether an OP_MSG is for Begin: it holds a command or an option
+// that servers have dropped. s is nil for a connection that has no Session.
+// Every OP_MSG must be shown to it, and it allocates nothing.
 func (s *Session) Takes(message []byte) bool {
 	written := s != nil && s.last != nil
-	switch name := awaitedCommand(message); string(name) {
+	w := bsonwalk.Fields(awaitedBody(message))
+	switch w.Next(); string(w.Key) {
 	case "getLastError", "getlasterror":
 		return written
+	case "find":
+		for w.Next() {
+			if isOldFindOption(w.Key) {
+				return true
+			}
+		}
 	case "getnonce", "geoNear", "parallelCollectionScan", "eval", "$eval", "group", "copydb", "clone", "repairDatabase":
 		return true
 	}
@@ -94,17 +101,14 @@ func (s *Session) Takes(message []byte) bool {
 	return false
 }
 
-// awaitedCommand returns the name in an OP_MSG that starts with its body and wants a reply.
-func awaitedCommand(message []byte) []byte {
-	const (
-		flags = opmsg.HeaderSize
-		kind  = flags + 4
-		name  = kind + 1 + 4 + 1
-	)
-	if len(message) <= name || opmsg.Flags(message[flags])&opmsg.MoreToCome != 0 || message[kind] != 0 {
+// awaitedBody returns the body of an OP_MSG that has no flags. With more sections, it is not a valid document.
+func awaitedBody(message []byte) []byte {
+	const flagsAndKind = "\x00\x00\x00\x00\x00"
+	body, plain := bytes.CutPrefix(message[opmsg.HeaderSize:], []byte(flagsAndKind))
+	if !plain {
 		return nil
 	}
-	return message[name : name+max(bytes.IndexByte(message[name:], 0), 0)]
+	return body
 }
 
 func (s *Session) msg(message []byte) Step {

@@ -72,13 +72,17 @@ func batchOf(reply []byte) (b batch) {
 }
 
 // noteCursor records a reply's open cursor, which any connection may go on to name in an old opcode.
-func (s *Session) noteCursor(reply []byte) {
+// Drivers check the position, and expect that of a command's cursor to leave out its first batch.
+func (s *Session) noteCursor(name string, reply []byte) {
 	if integer(bsonwalk.Lookup(reply, "cursor").Document(), "id") == 0 {
 		return
 	}
 	b := batchOf(reply)
 	_, position := s.Host.Cursor(b.id)
-	s.Host.NoteCursor(b.id, b.namespace, position+int32(len(b.documents)))
+	if name == "find" || name == "getMore" {
+		position += int32(len(b.documents))
+	}
+	s.Host.NoteCursor(b.id, b.namespace, position)
 }
 
 func (s *Session) getMore(message []byte) Step {
@@ -102,7 +106,7 @@ func (s *Session) fetch(c *cursor, batchSize int64) Step {
 		if failedWith(reply, command.CursorNotFound) {
 			return s.cursorNotFound()
 		}
-		s.noteCursor(reply)
+		s.noteCursor("getMore", reply)
 		return s.deliver(c, reply)
 	})
 }

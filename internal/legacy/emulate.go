@@ -22,7 +22,7 @@ func (s *Session) parallelScan(c call, then continuation) Step {
 		if !succeeded(reply) {
 			return then(reply)
 		}
-		s.noteCursor(reply)
+		s.noteCursor("find", reply)
 		return then(command.Success(array("cursors", document(only(reply, "cursor"), boolean("ok", true)))))
 	})
 }

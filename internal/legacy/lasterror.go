@@ -7,7 +7,6 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/command"
-	"github.com/mongoroute/mongoroute/opmsg"
 )
 
 // concern is what a getLastError asks for.
@@ -33,32 +32,6 @@ func concernOf(body []byte) concern {
 	}
 }
 
-// A probe is a write that changes nothing. The primary names its election in
-// the reply, and first waits until everything that it has applied meets the
-// write concern. A mongos sends it to every shard of the collection.
-type probe struct {
-	verb      string
-	statement []byte
-	waits     bool
-}
-
-var matchNothing = object("q", object("_id", array("$in")))
-
-// probes are tried in turn, since each needs another right.
-var probes = [...]probe{
-	{"delete", document(matchNothing, number("limit", 0)), true},
-	{"update", document(matchNothing, object("u", object("$unset", number("mongoroute", 1))), boolean("multi", true)), true},
-	{"insert", document(array("_id")), false}, // no server takes an array for an _id
-}
-
-func (p *probe) call(w *lastWrite, asked concern) call {
-	return call{
-		db:       w.db,
-		body:     document(text(p.verb, cmp.Or(w.collection, "mongoroute")), object("writeConcern", asked.fields)),
-		sequence: opmsg.Sequence{Name: []byte(statementFields[p.verb]), Documents: p.statement},
-	}
-}
-
 func (s *Session) getLastError(c call, then continuation) Step {
 	w, asked := s.last, concernOf(c.body)
 	switch {
@@ -77,6 +50,8 @@ func (s *Session) getLastError(c call, then continuation) Step {
 		return then(s.unconfirmed("a mongos does not say whether a write has outlived an election; put the write concern on the write"))
 	case w.sharded && asked.majority:
 		return then(s.confirmed())
+	case w.sharded && w.target == nil:
+		return then(s.unconfirmed(`a majority has the write, but the proxy cannot tell which shards to ask for more; use w: "majority"`))
 	}
 	return s.check(asked, w.probe, then)
 }

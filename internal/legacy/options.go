@@ -35,6 +35,10 @@ func modernBody(name string, body []byte) []byte {
 	return body
 }
 
+func isOldFindOption(key []byte) bool {
+	return string(key) == "snapshot" || string(key) == "maxScan" || string(key) == "partial"
+}
+
 // withOldDigest limits a password that the driver has digested to SCRAM-SHA-1, the one mechanism that it can serve.
 func withOldDigest(body []byte) []byte {
 	digest := bsonwalk.Lookup(body, "digestPassword")

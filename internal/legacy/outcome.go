@@ -67,6 +67,7 @@ type lastWrite struct {
 	writer         bson.ObjectID // who applied it; see Session.writer
 	sharded        bool          // it went through a mongos, so writer is not known
 	durable        bool          // it asked for a majority
+	target         []byte        // for a durable write through a mongos; see targetOf
 
 	fresh    bool // no other request has come since, so getLastError shows its outcome
 	reported bool // a getLastError has checked it
@@ -82,6 +83,17 @@ type lastWrite struct {
 func (w *lastWrite) age() {
 	if w != nil {
 		w.fresh = false
+	}
+}
+
+// follow makes w stand for the batch before it too, which came in the same message.
+func (w *lastWrite) follow(previous *lastWrite) {
+	w.target = nil
+	switch {
+	case previous.unknown, previous.failed() && !w.failed():
+		w.outcome = previous.outcome
+	case previous.writer != w.writer:
+		w.outcome = unknownOutcome("the primary changed in the middle of the write")
 	}
 }
 

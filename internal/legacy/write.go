@@ -79,12 +79,8 @@ func (s *Session) writeBatches(c call, statements opmsg.Documents, previous *las
 	c.sequence = opmsg.Sequence{Name: []byte(statementFields[c.name()]), Documents: statements[:size]}
 	return s.recordedWrite(c, true, func([]byte) Step {
 		last := s.last
-		switch {
-		case previous == nil:
-		case previous.unknown, previous.failed() && !last.failed():
-			last.outcome = previous.outcome
-		case previous.writer != last.writer:
-			last.outcome = unknownOutcome("the primary changed in the middle of the write")
+		if previous != nil {
+			last.follow(previous)
 		}
 		if size == len(statements) || last.failed() && c.get("ordered").True() {
 			return Step{}
@@ -125,12 +121,17 @@ func (s *Session) writeCommand(c call, then continuation) Step {
 func (s *Session) recordedWrite(c call, unacknowledged bool, then continuation) Step {
 	w := &lastWrite{db: c.db, collection: c.collection(), writer: s.writer(), fresh: true, exposed: unacknowledged}
 	w.durable = stringAt(c.get("writeConcern").Document(), "w") == "majority"
+	if w.durable && s.maybeSharded() {
+		w.target = targetOf(c)
+	}
 	verb := c.name()
 	record := func(reply []byte) Step {
 		s.record(w, verb, reply)
 		return then(reply)
 	}
 	if verb == "insert" && w.collection == indexCatalog {
+		_, w.collection = splitNamespace(indexedNamespace(c))
+		w.target = nil
 		return s.insertIndexes(c, record)
 	}
 	return s.send(c, record)

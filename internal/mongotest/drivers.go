@@ -28,6 +28,11 @@ func PyMongo(ctx context.Context) (Interpreter, error) {
 
 // NodeDriver returns a Node.js with a current driver.
 func NodeDriver(ctx context.Context) (Interpreter, error) {
+	return nodeWith(ctx, "node-driver", "node")
+}
+
+// nodeWith installs, as the tool name, the modules that a folder of the end-to-end tests lists.
+func nodeWith(ctx context.Context, name, folder string) (Interpreter, error) {
 	root, err := Root()
 	if err != nil {
 		return Interpreter{}, err
@@ -36,6 +41,6 @@ func NodeDriver(ctx context.Context) (Interpreter, error) {
 	if err != nil {
 		return Interpreter{}, err
 	}
-	modules, err := NPM(ctx, "node-driver", filepath.Join(root, "e2e", "testdata", "node"))
+	modules, err := NPM(ctx, name, filepath.Join(root, "e2e", "testdata", folder))
 	return Interpreter{Path: node, Env: []string{"NODE_PATH=" + modules}}, err
 }

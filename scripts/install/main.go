@@ -15,7 +15,10 @@ func main() {
 	_, serverErr := mongotest.FindMongoDB(ctx, "")
 	_, pythonErr := mongotest.PyMongo(ctx)
 	_, nodeErr := mongotest.NodeDriver(ctx)
-	if err := errors.Join(serverErr, pythonErr, nodeErr); err != nil {
+	_, oldServerErr := mongotest.FindMongoDB(ctx, mongotest.OldVersion)
+	_, oldPythonErr := mongotest.OldPyMongo(ctx)
+	_, oldNodeErr := mongotest.OldNodeDrivers(ctx)
+	if err := errors.Join(serverErr, pythonErr, nodeErr, oldServerErr, oldPythonErr, oldNodeErr); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

@@ -1,0 +1,159 @@
+package legacy
+
+import (
+	"encoding/binary"
+	"slices"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/mongoroute/mongoroute/opmsg"
+	"github.com/mongoroute/mongoroute/sdam"
+)
+
+const (
+	firstElection  = `"electionId": {"$oid": "7fffffff0000000000000001"}`
+	secondElection = `"electionId": {"$oid": "7fffffff0000000000000002"}`
+	written        = `{"n": 1, ` + firstElection + `, "ok": 1}`
+)
+
+// rig plays the proxy and the server for one Session. Documents are written in extended JSON.
+type rig struct {
+	*testing.T
+	Session
+	step     Step
+	topology sdam.Description
+	cursors  map[int64]cursor
+}
+
+func newRig(t *testing.T, server sdam.ServerType) *rig {
+	r := &rig{T: t, cursors: map[int64]cursor{}}
+	r.Host, r.topology.Servers = r, []sdam.Server{{Type: server}}
+	if server == sdam.RSPrimary {
+		r.topology.SetName = "rs"
+		r.topology.Servers[0].ElectionID = electionOf(r.doc(written))
+	}
+	return r
+}
+
+func (r *rig) Topology() *sdam.Description { return &r.topology }
+
+func (r *rig) Cursor(id int64) (string, int32) {
+	return r.cursors[id].namespace, r.cursors[id].position
+}
+
+func (r *rig) NoteCursor(id int64, namespace string, position int32) {
+	r.cursors[id] = cursor{namespace: namespace, position: position}
+}
+
+func (r *rig) doc(json string) []byte {
+	r.Helper()
+	var raw bson.Raw
+	if err := bson.UnmarshalExtJSON([]byte(json), false, &raw); err != nil {
+		r.Fatalf("%s: %v", json, err)
+	}
+	return raw
+}
+
+func word(n int) []byte { return binary.LittleEndian.AppendUint32(nil, uint32(n)) }
+
+func id(n int64) []byte { return binary.LittleEndian.AppendUint64(nil, uint64(n)) }
+
+func frame(op opmsg.OpCode, parts ...[]byte) []byte {
+	payload := slices.Concat(parts...)
+	return slices.Concat(word(opmsg.HeaderSize+len(payload)), word(7), word(0), word(int(op)), payload)
+}
+
+var namespace = []byte("db.c\x00")
+
+// begin wipes the message afterwards, as the proxy's reuse of its buffer would.
+func (r *rig) begin(message []byte) *rig {
+	r.step = r.Begin(message)
+	clear(message)
+	return r
+}
+
+func (r *rig) answer(json string) *rig {
+	body := r.doc(json)
+	r.step = r.Continue(body)
+	clear(body)
+	return r
+}
+
+func (r *rig) ask(q opmsg.Query, json string) *rig {
+	if q.Query = r.doc(json); q.Namespace == nil {
+		q.Namespace = []byte("db.c")
+	}
+	return r.begin(opmsg.AppendQuery(nil, 7, q))
+}
+
+func (r *rig) run(json string) *rig {
+	return r.ask(opmsg.Query{Namespace: []byte("db.$cmd"), NumberToReturn: -1}, json)
+}
+
+func (r *rig) insertOne() *rig {
+	return r.begin(frame(opmsg.OpInsert, word(0), namespace, r.doc(`{"_id": 1}`)))
+}
+
+// sent returns the step's command, with its document sequence as a last field.
+func (r *rig) sent() []byte {
+	r.Helper()
+	m, err := opmsg.ParseMsg(r.step.Command)
+	if err != nil {
+		r.Fatalf("no command: %v; the reply is %q", err, r.step.Reply)
+	}
+	fields := slices.Clone(fieldsOf(m.Body))
+	for s := range m.Sequences() {
+		var docs [][]byte
+		for doc := range s.Documents.All() {
+			docs = append(docs, doc)
+		}
+		fields = append(fields, array(string(s.Name), docs...)...)
+	}
+	return document(fields)
+}
+
+func (r *rig) same(got []byte, json string) {
+	r.Helper()
+	relaxed := func(doc []byte) string {
+		text, err := bson.MarshalExtJSON(bson.Raw(doc), false, false)
+		if err != nil {
+			r.Fatal(err)
+		}
+		return string(text)
+	}
+	if got, want := relaxed(got), relaxed(r.doc(json)); got != want {
+		r.Fatalf("\n got %s\nwant %s", got, want)
+	}
+}
+
+func (r *rig) sends(json string) *rig {
+	r.Helper()
+	r.same(r.sent(), json)
+	return r
+}
+
+func (r *rig) replied() opmsg.Reply {
+	r.Helper()
+	reply, err := opmsg.ParseReply(r.step.Reply)
+	if err != nil {
+		r.Fatalf("no reply: %v", err)
+	}
+	return reply
+}
+
+// result returns the one document of a last reply.
+func (r *rig) result() []byte {
+	r.Helper()
+	if r.step.Command != nil {
+		r.Fatalf("it goes on with %s", bson.Raw(r.sent()))
+	}
+	return r.replied().Documents
+}
+
+func want[T comparable](r *rig, what string, got, want T) {
+	r.Helper()
+	if got != want {
+		r.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
