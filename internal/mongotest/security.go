@@ -29,6 +29,8 @@ type Security struct {
 	Login bool
 	// TLS, if set, signs the servers' certificates and those that clients may present. The servers require TLS.
 	TLS *Authority
+	// DemandCertificates makes the servers refuse a client that presents none.
+	DemandCertificates bool
 }
 
 var clusterKey = rand.Text()
@@ -51,19 +53,36 @@ func (s Security) args(dir string) (args []string, err error) {
 	if s.TLS == nil {
 		return args, nil
 	}
+	if !s.DemandCertificates {
+		args = append(args, "--tlsAllowConnectionsWithoutCertificates")
+	}
 	own, err := s.TLS.Issue("server")
-	return append(args, "--tlsMode", "requireTLS", "--tlsCertificateKeyFile", own.File,
-		"--tlsCAFile", s.TLS.File, "--tlsAllowConnectionsWithoutCertificates"), err
+	return append(args, "--tlsMode", "requireTLS", "--tlsCertificateKeyFile", own.File, "--tlsCAFile", s.TLS.File), err
+}
+
+func (s Security) clientConfig() (*tls.Config, error) {
+	switch {
+	case s.TLS == nil:
+		return nil, nil
+	case !s.DemandCertificates:
+		return s.TLS.ClientConfig(), nil
+	}
+	own, err := s.TLS.Issue("harness")
+	return s.TLS.ClientConfig(own), err
 }
 
 // dial makes a connection that may do anything.
 func (s Security) dial(ctx context.Context, address string) (net.Conn, error) {
+	config, err := s.clientConfig()
+	if err != nil {
+		return nil, err
+	}
 	conn, err := wire.Dial(ctx, address)
 	if err != nil {
 		return nil, err
 	}
-	if s.TLS != nil {
-		conn = tls.Client(conn, s.TLS.ClientConfig())
+	if config != nil {
+		conn = tls.Client(conn, config)
 	}
 	if s.Login {
 		if err := logInAsMember(ctx, conn); err != nil {
@@ -87,7 +106,8 @@ func logInAsMember(ctx context.Context, conn net.Conn) error {
 		if err != nil {
 			return err
 		}
-		reply, err := exchange(ctx, conn, "local", append(command, bson.E{Key: "payload", Value: []byte(payload)}))
+		// A mongos refuses "local", where this user lives. With test commands on, every server finds it in "admin" too.
+		reply, err := exchange(ctx, conn, "admin", append(command, bson.E{Key: "payload", Value: []byte(payload)}))
 		if err != nil {
 			return err
 		}

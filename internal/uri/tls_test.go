@@ -179,14 +179,10 @@ func TestTLSToARealPlainTextServerSaysSo(t *testing.T) {
 
 func TestARealTLSServerTakesOnlyTLSWithACertificate(t *testing.T) {
 	t.Parallel()
-	authority := issue("authority", nil)
-	own, me := issue("server", authority), issue("me", authority)
-	ca := tempPEM(t, authority.certificateBlock())
-	complete := withQuery(t, "tlsCAFile="+ca+"&tlsCertificateKeyFile="+tempPEM(t, me.certificateBlock(), me.keyBlock()))
-	server := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{
-		Dial: complete.Dial,
-		Args: []string{"--tlsMode", "requireTLS", "--tlsCAFile", ca, "--tlsCertificateKeyFile", tempPEM(t, own.certificateBlock(), own.keyBlock())},
-	})
+	authority := must(mongotest.NewAuthority(t.TempDir()))
+	ca := authority.File
+	complete := withQuery(t, "tlsCAFile="+ca+"&tlsCertificateKeyFile="+must(authority.Issue("me")).File)
+	server := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{Security: mongotest.Security{TLS: authority, DemandCertificates: true}})
 	if err := hello(t.Context(), complete, server.Address); err != nil {
 		t.Error(err)
 	}
