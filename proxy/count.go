@@ -30,9 +30,13 @@ func (r *request) countHold(until time.Duration) {
 		reason = status.Backoff
 	}
 	rt.counters.Held[reason]++
-	if !r.tally.held {
-		r.tally.held = true
-		rt.cluster.timeline.Note(time.Now(), func(f *status.Failover) { f.Held++ })
+	rt.cluster.timeline.Hold(time.Now(), !r.tally.held)
+	r.tally.held = true
+}
+
+func (r *request) countRelease() {
+	if r.client != nil {
+		r.router.cluster.timeline.Release()
 	}
 }
 

@@ -62,6 +62,7 @@ func (r *request) unhold() {
 	r.stopTimer()
 	if r.greeting == nil {
 		r.releaseHold()
+		r.countRelease()
 	}
 }
 

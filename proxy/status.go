@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unique"
 
 	"github.com/mongoroute/mongoroute/internal/hello"
 	"github.com/mongoroute/mongoroute/internal/route"
@@ -19,7 +20,8 @@ const maxApplications = 100
 
 // Status returns a snapshot, in the form that /api/status serves.
 func (p *Proxy) Status() *status.Snapshot {
-	s := &status.Snapshot{Version: version.String(), Started: p.started, Time: time.Now(), BufferedBytes: p.buffers.InUse()}
+	s := &status.Snapshot{Version: version.String(), Started: p.started, Time: time.Now(),
+		BufferedBytes: p.buffers.InUse(), LatencyBounds: status.LatencyBounds()}
 	for _, c := range p.clusters {
 		s.Clusters = append(s.Clusters, c.status(s.Time))
 		s.Draining = s.Draining || c.view.Load().leaving
@@ -42,7 +44,7 @@ func (c *cluster) status(now time.Time) status.Cluster {
 		}
 	}
 	var counters status.Counters
-	clients := map[hello.Client]int{}
+	clients := map[unique.Handle[hello.Client]]int{} // by handle, since the loop waits while the keys are hashed
 	c.proxy.onLoops(func(w *worker) {
 		counters.Add(&c.routers[w.index].counters)
 		for i, m := range v.members {
@@ -52,7 +54,7 @@ func (c *cluster) status(now time.Time) status.Cluster {
 		for client := range w.clients.All() {
 			if client.router.cluster == c {
 				s.Clients++
-				clients[client.introduction()]++
+				clients[client.intro]++
 			}
 		}
 	})
@@ -77,9 +79,13 @@ func describeMembers(d *sdam.Description) []status.Member {
 	return members
 }
 
-func rankApplications(clients map[hello.Client]int) []status.Application {
+func rankApplications(clients map[unique.Handle[hello.Client]]int) []status.Application {
 	all := make([]status.Application, 0, len(clients))
-	for c, n := range clients {
+	for intro, n := range clients {
+		var c hello.Client
+		if intro != (unique.Handle[hello.Client]{}) {
+			c = intro.Value()
+		}
 		all = append(all, status.Application{Name: c.Application, Driver: c.Driver, Version: c.Version, Clients: n})
 	}
 	slices.SortFunc(all, func(a, b status.Application) int {

@@ -150,10 +150,10 @@ func totalsBy(requests []status.Requests, key func(status.Requests) string) map[
 		for _, n := range q.Outcomes {
 			t.all += n
 		}
-		for _, n := range q.Latency {
-			t.timed += n
+		for _, h := range q.Latency {
+			t.timed, t.seconds = t.timed+h.Total(), t.seconds+h.Seconds
 		}
-		t.errors, t.failed, t.seconds = t.errors+q.Outcomes["error"], t.failed+q.Outcomes["failed"], t.seconds+q.LatencySeconds
+		t.errors, t.failed = t.errors+q.Outcomes["error"], t.failed+q.Outcomes["failed"]
 		totals[key(q)] = t
 	}
 	return totals

@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mongoroute/mongoroute/internal/metrics"
 	"github.com/mongoroute/mongoroute/proxy"
 )
 
@@ -38,6 +39,10 @@ func (s *Server) routes() http.Handler {
 	}
 	open("GET", "/healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	open("GET", "/readyz", s.serveReadiness)
+	// The page's files hold no data: it asks for the token, and sends that with its calls.
+	open("GET", "/{$}", servePage)
+	open("GET", "/page/{file}", servePage)
+	private("GET", "/metrics", metrics.Handler(s.router.Status, s.http.ErrorLog).ServeHTTP)
 	private("GET", "/api/status", s.serveStatus)
 	private("GET", "/api/events", s.events.serve)
 	private("POST", "/api/clusters/{name}/pause", s.steer("pause", s.pause))

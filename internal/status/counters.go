@@ -84,8 +84,15 @@ func RefusalOf(code command.Code) Refusal { return refusalsByCode[code] }
 // OfAvailability reports whether the refusal is for want of a server, not for the request itself.
 func (r Refusal) OfAvailability() bool { return r >= HoldTimeout && r <= OutcomeUnknown }
 
-// LatencyBounds are the upper ends of the latency buckets.
-var LatencyBounds = [...]time.Duration{
+// LatencyBounds returns the upper ends of the latency buckets, in seconds.
+func LatencyBounds() (seconds []float64) {
+	for _, bound := range latencyBounds {
+		seconds = append(seconds, bound.Seconds())
+	}
+	return seconds
+}
+
+var latencyBounds = [...]time.Duration{
 	100 * time.Microsecond, 250 * time.Microsecond, 500 * time.Microsecond,
 	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond, 10 * time.Millisecond, 25 * time.Millisecond,
 	50 * time.Millisecond, 100 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond,
@@ -107,10 +114,11 @@ type Counters struct {
 // Traffic is the requests that ended on one member.
 type Traffic struct{ byCommand []*series }
 
-type series struct {
-	outcomes [outcomes]uint64
-	latency  [len(LatencyBounds) + 1]uint64
+// series is one command's counts, by outcome.
+type series [outcomes]struct {
+	requests uint64
 	seconds  float64
+	latency  [len(latencyBounds) + 1]uint64
 }
 
 // Traffic returns a member's counts, or for "" those of requests that reached none.
@@ -133,13 +141,13 @@ func (t *Traffic) series(index int) *series {
 
 // Count counts a request, and its latency unless that is negative.
 func (t *Traffic) Count(info *command.Info, outcome Outcome, latency time.Duration) {
-	s := t.series(info.Index)
-	s.outcomes[outcome]++
+	s := &t.series(info.Index)[outcome]
+	s.requests++
 	if latency < 0 {
 		return
 	}
 	bucket := 0
-	for bucket < len(LatencyBounds) && latency > LatencyBounds[bucket] {
+	for bucket < len(latencyBounds) && latency > latencyBounds[bucket] {
 		bucket++
 	}
 	s.latency[bucket]++
@@ -155,13 +163,29 @@ func (c *Counters) Add(other *Counters) {
 	for member, traffic := range other.members {
 		for index, theirs := range traffic.byCommand {
 			if theirs != nil {
-				ours := c.Traffic(member).series(index)
-				add(ours.outcomes[:], theirs.outcomes[:])
-				add(ours.latency[:], theirs.latency[:])
-				ours.seconds += theirs.seconds
+				c.Traffic(member).series(index).add(theirs)
 			}
 		}
 	}
+}
+
+func (s *series) add(other *series) {
+	for i := range s {
+		s[i].requests += other[i].requests
+		s[i].seconds += other[i].seconds
+		add(s[i].latency[:], other[i].latency[:])
+	}
+}
+
+func (s *series) describe(member, command string) Requests {
+	r := Requests{member, command, map[string]uint64{}, map[string]Histogram{}}
+	for i, name := range outcomeNames {
+		r.Outcomes[name] = s[i].requests
+		if h := (Histogram{slices.Clone(s[i].latency[:]), s[i].seconds}); h.Total() > 0 {
+			r.Latency[name] = h
+		}
+	}
+	return r
 }
 
 func add(to, from []uint64) {
@@ -177,8 +201,7 @@ func (c *Counters) Fill(s *Cluster) {
 	for member, traffic := range c.members {
 		for index, counts := range traffic.byCommand {
 			if counts != nil {
-				s.Requests = append(s.Requests, Requests{member, command.At(index).Name,
-					named(outcomeNames[:], counts.outcomes[:]), slices.Clone(counts.latency[:]), counts.seconds})
+				s.Requests = append(s.Requests, counts.describe(member, command.At(index).Name))
 			}
 		}
 	}

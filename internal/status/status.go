@@ -12,6 +12,7 @@ type Snapshot struct {
 	Time          time.Time `json:"time"`
 	Draining      bool      `json:"draining"`
 	BufferedBytes int64     `json:"bufferedBytes"`
+	LatencyBounds []float64 `json:"latencyBoundsSeconds"`
 	Clusters      []Cluster `json:"clusters"`
 }
 
@@ -88,10 +89,23 @@ type Requests struct {
 	Member   string            `json:"member"` // empty if it reached none
 	Command  string            `json:"command"`
 	Outcomes map[string]uint64 `json:"outcomes"`
-	// Latency counts requests by the first of LatencyBounds that they did not
-	// exceed, with one more count for the rest. It leaves out those that wait by design.
-	Latency        []uint64 `json:"latency"`
-	LatencySeconds float64  `json:"latencySeconds"`
+	// Latency is by outcome, and has those that occurred. It leaves out requests that wait by design.
+	Latency map[string]Histogram `json:"latency"`
+}
+
+// Histogram counts requests by the first of the snapshot's LatencyBounds that
+// they did not exceed, with one more count for the rest.
+type Histogram struct {
+	Counts  []uint64 `json:"counts"`
+	Seconds float64  `json:"seconds"` // in all
+}
+
+// Total is the number of requests.
+func (h Histogram) Total() (n uint64) {
+	for _, count := range h.Counts {
+		n += count
+	}
+	return n
 }
 
 // Failover is one change of primary.

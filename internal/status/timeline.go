@@ -20,6 +20,7 @@ type Timeline struct {
 	mu       sync.Mutex
 	primary  *sdam.Server // the latest known
 	past     []*failover
+	holding  int64 // requests, now
 	count    uint64
 	duration time.Duration
 }
@@ -45,7 +46,7 @@ func (t *Timeline) Observe(d *sdam.Description, now time.Time) {
 	f := t.latest()
 	open := f != nil && f.ended.IsZero()
 	if t.primary != nil && !same && !open {
-		f, open = &failover{Failover: Failover{From: t.primary.Address, Began: now}}, true
+		f, open = &failover{Failover: Failover{From: t.primary.Address, Began: now, Held: t.holding}}, true
 		t.past = append(t.past[max(len(t.past)+1-keptFailovers, 0):], f)
 	}
 	switch {
@@ -70,10 +71,31 @@ func (t *Timeline) Restart() {
 	t.primary = nil
 }
 
+// Hold notes that a request is held until Release. It counts toward a failover
+// that begins meanwhile, as a switchover's does, and the first time toward the current one.
+func (t *Timeline) Hold(now time.Time, first bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.holding++; first {
+		t.note(now, func(f *Failover) { f.Held++ })
+	}
+}
+
+// Release ends a Hold.
+func (t *Timeline) Release() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.holding--
+}
+
 // Note changes the current failover, if there is one.
 func (t *Timeline) Note(now time.Time, change func(*Failover)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.note(now, change)
+}
+
+func (t *Timeline) note(now time.Time, change func(*Failover)) {
 	f := t.latest()
 	if f == nil || !f.ended.IsZero() && now.Sub(f.ended) > afterglow {
 		return

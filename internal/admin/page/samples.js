@@ -1,0 +1,68 @@
+// Turns two snapshots' totals into rates and quantiles. The types follow /api/status.
+
+/** @typedef {Record<string, number>} Counts */
+/** @typedef {{counts: number[], seconds: number}} Histogram */
+/** @typedef {{member: string, command: string, outcomes: Counts, latency: Record<string, Histogram>}} Requests */
+/** @typedef {{idle: number, busy: number, connecting: number, waiting: number}} Pool */
+/** @typedef {{address: string, role: string, error?: string, tags?: Record<string, string>, rttSeconds: number, lagSeconds?: number, pool: Pool}} Member */
+/** @typedef {{from: string, to: string, began: string, seconds: number, held: number, retried: number, failed: number}} Failover */
+/** @typedef {{name: string, driver: string, version: string, clients: number}} Application */
+/**
+ * @typedef {{name: string, topology: string, setName?: string, writable: boolean, paused: boolean, listeners: string[],
+ *   members: Member[], clients: number, applications: Application[], runningRequests: number, heldRequests: number,
+ *   openTransactions: number, cursors: number, requests: Requests[], held: Counts, retried: Counts, refused: Counts,
+ *   poolWaits: number, poolWaitSeconds: number, failovers: Failover[]}} Cluster
+ */
+/** @typedef {{version: string, started: string, time: string, draining: boolean, latencyBoundsSeconds: number[], clusters: Cluster[]}} Snapshot */
+/** @typedef {{time: number, total: number, byMember: Map<string, number>, p50?: number, p99?: number}} Sample */
+
+/** @type {(numbers: Iterable<number>) => number} */
+export const sum = (numbers) => [...numbers].reduce((a, b) => a + b, 0);
+
+/** @type {(requests: Requests[]) => number} */
+export const total = (requests) => sum(requests.flatMap((r) => Object.values(r.outcomes)));
+
+/** @type {(requests: Requests[], bounds: number[]) => number[]} */
+export function buckets(requests, bounds) {
+  const histograms = requests.flatMap((r) => Object.values(r.latency));
+  return Array.from({ length: bounds.length + 1 }, (_, i) => sum(histograms.map((h) => h.counts[i])));
+}
+
+/**
+ * Interpolates within a bucket, as Prometheus does.
+ * @type {(q: number, counts: number[], bounds: number[]) => number | undefined}
+ */
+export function quantile(q, counts, bounds) {
+  let rank = q * sum(counts);
+  if (rank === 0) return undefined;
+  for (const [i, bound] of bounds.entries()) {
+    const lower = bounds[i - 1] ?? 0;
+    if (rank <= counts[i]) return lower + ((bound - lower) * rank) / counts[i];
+    rank -= counts[i];
+  }
+  return bounds.at(-1);
+}
+
+/** @type {(before: Snapshot, after: Snapshot, index: number) => Sample} */
+export function sample(before, after, index) {
+  const [was, is, bounds] = [before.clusters[index].requests, after.clusters[index].requests, after.latencyBoundsSeconds];
+  const time = Date.parse(after.time);
+  const seconds = (time - Date.parse(before.time)) / 1000;
+  /** @type {Map<string, number>} */
+  const byMember = new Map();
+  for (const r of is) byMember.set(r.member, (byMember.get(r.member) ?? 0) + total([r]));
+  for (const r of was) byMember.set(r.member, (byMember.get(r.member) ?? 0) - total([r]));
+  for (const [member, n] of byMember) byMember.set(member, n / seconds);
+  const earlier = buckets(was, bounds);
+  const counts = buckets(is, bounds).map((n, i) => n - earlier[i]);
+  return { time, total: sum(byMember.values()), byMember, p50: quantile(0.5, counts, bounds), p99: quantile(0.99, counts, bounds) };
+}
+
+/**
+ * The class that colours a member everywhere on the page.
+ * @type {(cluster: Cluster, address: string) => string}
+ */
+export function colour(cluster, address) {
+  const index = cluster.members.findIndex((m) => m.address === address);
+  return index < 0 ? "grey" : `colour${index % 6}`;
+}

@@ -1,0 +1,67 @@
+package metrics
+
+import (
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Dashboards and alerts depend on these names and labels, so none may change.
+var (
+	buildInfo     = gauge("build_info", "version", "Always 1; the label gives the proxy's version.")
+	draining      = gauge("draining", "", "1 once the proxy has begun to shut down.")
+	bufferedBytes = gauge("buffered_bytes", "", "Memory that large messages take now.")
+
+	requests         = counter("requests_total", "cluster member command outcome", "Requests that have ended.")
+	requestDuration  = define("request_duration_seconds", prometheus.UntypedValue, "cluster member command outcome", "Time from a request's arrival to its end, with every wait and retry.")
+	requestsHeld     = counter("requests_held_total", "cluster reason", "Times that a request was held.")
+	requestsRetried  = counter("requests_retried_total", "cluster reason", "Times that a request was sent after a failed attempt.")
+	requestsRefused  = counter("requests_refused_total", "cluster reason", "Requests that ended with the outcome failed.")
+	runningRequests  = gauge("running_requests", "cluster", "Requests that a pause would wait for.")
+	heldRequests     = gauge("held_requests", "cluster", "Requests that are held now.")
+	heldBytes        = gauge("held_bytes", "cluster", "Size of the requests that are held now.")
+	openTransactions = gauge("open_transactions", "cluster", "Transactions that have begun and not ended.")
+	openCursors      = gauge("open_cursors", "cluster", "Cursors whose server the proxy remembers.")
+
+	clients        = gauge("client_connections", "cluster", "Open client connections.")
+	clientsRefused = counter("client_connections_refused_total", "cluster", "Client connections that were turned away.")
+	users          = gauge("users", "cluster", "Database users that are logged in, or were within auth.idleTimeout.")
+
+	poolConnections = gauge("pool_connections", "cluster member state", "Pooled connections to a member.")
+	poolWaiting     = gauge("pool_waiting_requests", "cluster member", "Requests that queue for a connection now.")
+	poolWaits       = counter("pool_waits_total", "cluster", "Times that a request has queued for a connection.")
+	poolWaitSeconds = counter("pool_wait_seconds_total", "cluster", "Time that requests have spent in those queues.")
+
+	writable   = gauge("cluster_writable", "cluster", "1 if a member that takes writes is known.")
+	paused     = gauge("cluster_paused", "cluster", "1 while the cluster is paused.")
+	memberUp   = gauge("member_up", "cluster member", "1 if the member's role is known.")
+	memberRole = gauge("member_role", "cluster member role", "Always 1; the label gives the member's role now.")
+	memberRTT  = gauge("member_rtt_seconds", "cluster member", "Average round trip of the checks of a member that is up.")
+	memberLag  = gauge("member_lag_seconds", "cluster member", "Estimate of how far a secondary is behind.")
+
+	failovers       = counter("failovers_total", "cluster", "Changes of primary that have ended.")
+	failoverSeconds = counter("failover_seconds_total", "cluster", "Time that those changes took.")
+	lastFailover    = gauge("last_failover_duration_seconds", "cluster", "Time that the latest of them took.")
+)
+
+// family is a metric under all values of its labels.
+type family struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType // means nothing for a histogram
+}
+
+var families []*family
+
+func define(name string, kind prometheus.ValueType, labels, help string) *family {
+	f := &family{prometheus.NewDesc("mongoroute_"+name, help, strings.Fields(labels), nil), kind}
+	families = append(families, f)
+	return f
+}
+
+func gauge(name, labels, help string) *family {
+	return define(name, prometheus.GaugeValue, labels, help)
+}
+
+func counter(name, labels, help string) *family {
+	return define(name, prometheus.CounterValue, labels, help)
+}
