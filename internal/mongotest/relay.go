@@ -30,6 +30,8 @@ type Relay struct {
 type link struct {
 	client, server net.Conn
 	doomed         atomic.Pointer[trap]
+	muted          atomic.Bool // replies are dropped
+	orphaned       atomic.Bool // the server's side is closed, and the client is not told
 }
 
 // StartRelay listens on loopback for connections to pass on to target.
@@ -70,11 +72,25 @@ func (r *Relay) Open() int {
 }
 
 // Cut closes every open connection. New ones are still accepted.
-func (r *Relay) Cut() {
+func (r *Relay) Cut() { r.eachLink((*link).close) }
+
+// Mute drops the replies on every open connection from now on. Requests still reach the server.
+func (r *Relay) Mute() { r.eachLink(func(l *link) { l.muted.Store(true) }) }
+
+// Orphan leaves every open connection half open, as a firewall that has forgotten it does:
+// the server's side is closed, and the client hears nothing more.
+func (r *Relay) Orphan() {
+	r.eachLink(func(l *link) {
+		l.orphaned.Store(true)
+		_ = l.server.Close()
+	})
+}
+
+func (r *Relay) eachLink(do func(*link)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for l := range r.links {
-		l.close()
+		do(l)
 	}
 }
 
@@ -101,11 +117,19 @@ func (r *Relay) serve(client net.Conn) {
 		return
 	}
 	defer r.forget(l)
+	clientLeft := make(chan struct{})
 	r.running.Go(func() {
+		defer close(clientLeft)
 		defer l.close()
 		_, _ = io.Copy(&requests{relay: r, link: l}, client)
+		if l.orphaned.Load() {
+			_, _ = io.Copy(io.Discard, client)
+		}
 	})
 	_, _ = io.Copy(&replies{link: l}, server)
+	if l.orphaned.Load() {
+		<-clientLeft
+	}
 }
 
 func (r *Relay) track(l *link) bool {

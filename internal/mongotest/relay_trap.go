@@ -68,6 +68,9 @@ type replies struct {
 }
 
 func (w *replies) Write(data []byte) (int, error) {
+	if w.link.muted.Load() {
+		return len(data), nil
+	}
 	t := w.link.doomed.Load()
 	if t == nil {
 		return w.link.client.Write(data)

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"slices"
+	"testing"
+	"time"
+)
+
+// sound returns a small history with nothing wrong, and one of each doubtful case.
+func sound() (*history, state) {
+	h := newHistory()
+	h.beliefs = map[string]belief{"done": applied, "refused": notApplied, "ran": unsure, "did not": unsure, "moved": applied}
+	h.events = []string{"done", "ran", "moved"}
+	write := func(value string, b belief, at time.Duration) access {
+		return access{write: true, value: value, belief: b, began: at, end: at + 1}
+	}
+	read := func(value string, at time.Duration) access { return access{value: value, began: at, end: at + 1} }
+	h.accesses = []access{
+		read("", 0), write("late", unsure, 10), write("a", applied, 20), write("never", unsure, 30),
+		write("refused", notApplied, 40), read("a", 50), read("late", 60),
+	}
+	return h, state{
+		ledger:   []entry{{ID: "done", N: 1}, {ID: "ran", N: 1}, {ID: "moved", N: 1, From: "0", To: "1"}},
+		accounts: []entry{{ID: "0", N: -1}, {ID: "1", N: 1}},
+	}
+}
+
+func TestASoundHistoryPasses(t *testing.T) {
+	if found := check(sound()); len(found) > 0 {
+		t.Error(found)
+	}
+}
+
+func TestEachKindOfDamageIsFound(t *testing.T) {
+	readLast := func(value string) func(*history, *state) {
+		return func(h *history, _ *state) { h.accesses = append(h.accesses, access{value: value, began: 70, end: 71}) }
+	}
+	for name, c := range map[string]struct {
+		damage func(*history, *state)
+		want   violationKind
+	}{
+		"an unsure write ran twice":     {func(h *history, s *state) { s.ledger[1].N, h.events = 2, append(h.events, "ran") }, repeated},
+		"an acknowledged write is gone": {func(h *history, _ *state) { h.beliefs["did not"] = applied }, lost},
+		"a refused write is there":      {func(h *history, _ *state) { h.beliefs["ran"] = notApplied }, misreported},
+		"half a transfer":               {func(_ *history, s *state) { s.accounts[1].N = 0 }, lost},
+		"a gap in the change stream":    {func(h *history, _ *state) { h.events = h.events[1:] }, lost},
+		"a repeat in the change stream": {func(h *history, _ *state) { h.events = append(h.events, "done") }, repeated},
+		"an event was rolled back":      {func(h *history, _ *state) { h.events = append(h.events, "did not") }, lost},
+		"an old value came back":        {readLast("a"), disordered},
+		"a refused value was read":      {readLast("refused"), disordered},
+	} {
+		h, s := sound()
+		c.damage(h, &s)
+		if found := check(h, s); len(found) != 1 || found[0].kind != c.want {
+			t.Errorf("%s: found %v, want one of kind %q", name, found, c.want)
+		}
+	}
+}
+
+func TestASeedDecidesTheScheduleAndEachRoundHasEveryKind(t *testing.T) {
+	names := func(seed uint64) (list []string) {
+		schedule, err := newSchedule(seed, len(faults), "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, s := range schedule {
+			list = append(list, s.name)
+		}
+		return list
+	}
+	if !slices.Equal(names(1), names(1)) || slices.Equal(names(1), names(2)) {
+		t.Errorf("seed 1 gave %v, and seed 2 %v", names(1), names(2))
+	}
+	if got, want := slices.Sorted(slices.Values(names(1))), slices.Sorted(slices.Values(faultNames())); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

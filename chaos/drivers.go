@@ -1,0 +1,205 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+	"gopkg.in/mgo.v2"
+	mgobson "gopkg.in/mgo.v2/bson"
+)
+
+// object is a document whose order does not matter, which both drivers can encode.
+type object = map[string]any
+
+// entry is a document of any of the collections.
+type entry struct {
+	ID    string `bson:"_id"`
+	N     int    `bson:"n"`
+	Value string `bson:"value"`
+	From  string `bson:"from"`
+	To    string `bson:"to"`
+}
+
+// driver is what the workers ask of a driver. Every write waits for a majority, and every update is an upsert.
+type driver interface {
+	insert(ctx context.Context, collection string, document object) error
+	update(ctx context.Context, collection, id string, change object, multi bool) error
+	modify(ctx context.Context, collection, id string, change object) (entry, error)
+	// readLatest is linearizable. It returns the zero entry if there is none.
+	readLatest(ctx context.Context, collection, id string) (entry, error)
+	// scan reads a collection in order, in small batches.
+	scan(ctx context.Context, collection string, fromSecondary bool, each func(entry)) error
+	close()
+}
+
+const batchSize = 7
+
+// current is today's Go driver.
+type current struct{ db *mongo.Database }
+
+func dialCurrent(r *rig, user string, retries bool) (*current, error) {
+	client, err := mongo.Connect(options.Client().SetHosts([]string{r.front.Address}).SetTLSConfig(r.authority.ClientConfig()).
+		SetAuth(options.Credential{AuthSource: database, Username: user, Password: password}).
+		SetRetryWrites(retries).SetRetryReads(retries).SetWriteConcern(writeconcern.Majority()))
+	if err != nil {
+		return nil, err
+	}
+	return &current{client.Database(database)}, nil
+}
+
+func (c *current) close() { _ = c.db.Client().Disconnect(context.Background()) }
+
+func (c *current) insert(ctx context.Context, collection string, document object) error {
+	_, err := c.db.Collection(collection).InsertOne(ctx, document)
+	return err
+}
+
+func (c *current) update(ctx context.Context, collection, id string, change object, multi bool) (err error) {
+	if multi {
+		_, err = c.db.Collection(collection).UpdateMany(ctx, object{"_id": id}, change, options.UpdateMany().SetUpsert(true))
+	} else {
+		_, err = c.db.Collection(collection).UpdateByID(ctx, id, change, options.UpdateOne().SetUpsert(true))
+	}
+	return err
+}
+
+func (c *current) modify(ctx context.Context, collection, id string, change object) (after entry, err error) {
+	how := options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)
+	err = c.db.Collection(collection).FindOneAndUpdate(ctx, object{"_id": id}, change, how).Decode(&after)
+	return after, err
+}
+
+func (c *current) readLatest(ctx context.Context, collection, id string) (found entry, err error) {
+	latest := c.db.Collection(collection, options.Collection().SetReadConcern(readconcern.Linearizable()))
+	if err = latest.FindOne(ctx, object{"_id": id}).Decode(&found); errors.Is(err, mongo.ErrNoDocuments) {
+		err = nil
+	}
+	return found, err
+}
+
+func (c *current) scan(ctx context.Context, collection string, fromSecondary bool, each func(entry)) error {
+	from := options.Collection()
+	if fromSecondary {
+		from.SetReadPreference(readpref.SecondaryPreferred())
+	}
+	cursor, err := c.db.Collection(collection, from).Find(ctx, object{}, options.Find().SetSort(bson.M{"_id": 1}).SetBatchSize(batchSize))
+	if err != nil {
+		return err
+	}
+	defer cursor.Close(ctx)
+	for cursor.Next(ctx) {
+		var e entry
+		if err := cursor.Decode(&e); err != nil {
+			return err
+		}
+		each(e)
+	}
+	return cursor.Err()
+}
+
+// old is mgo, which retries nothing and speaks the old opcodes.
+type old struct {
+	session *mgo.Session
+	// lastError makes writes as the oldest programs do: unacknowledged, with a getLastError after each.
+	lastError bool
+}
+
+func dialOld(r *rig, user string, lastError bool) (*old, error) {
+	session, err := mgo.DialWithInfo(&mgo.DialInfo{
+		Addrs: []string{r.front.Address}, Timeout: patience, Source: database, Username: user, Password: password,
+		DialServer: func(address *mgo.ServerAddr) (net.Conn, error) {
+			return tls.DialWithDialer(&net.Dialer{Timeout: 10 * time.Second}, "tcp", address.String(), r.authority.ClientConfig())
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if session.SetSafe(&mgo.Safe{WMode: "majority"}); lastError {
+		session.SetSafe(nil)
+	}
+	return &old{session, lastError}, nil
+}
+
+func (o *old) close() { o.session.Close() }
+
+func (o *old) in(collection string) *mgo.Collection { return o.session.DB(database).C(collection) }
+
+// mended does what mgo needs after an error, if its socket is ever to be replaced.
+func (o *old) mended(err error) error {
+	if err != nil {
+		o.session.Refresh()
+	}
+	return err
+}
+
+func (o *old) acknowledged(err error) error {
+	if err != nil || !o.lastError {
+		return o.mended(err)
+	}
+	var last mgo.LastError
+	err = o.session.DB(database).Run(mgobson.D{{Name: "getLastError", Value: 1}, {Name: "w", Value: "majority"}}, &last)
+	if err != nil { // whatever its words, they are about the question and not about the write
+		return o.mended(fmt.Errorf("getLastError failed with %T", err))
+	}
+	if last.Err != "" {
+		return &last
+	}
+	return nil
+}
+
+func (o *old) insert(_ context.Context, collection string, document object) error {
+	return o.acknowledged(o.in(collection).Insert(document))
+}
+
+func (o *old) update(_ context.Context, collection, id string, change object, _ bool) error {
+	_, err := o.in(collection).UpsertId(id, change)
+	return o.acknowledged(err)
+}
+
+func (o *old) modify(_ context.Context, collection, id string, change object) (entry, error) {
+	var reply struct {
+		Value             entry
+		WriteConcernError *mgo.LastError `bson:"writeConcernError"`
+	}
+	err := o.session.DB(database).Run(mgobson.D{{Name: "findAndModify", Value: collection}, {Name: "query", Value: object{"_id": id}},
+		{Name: "update", Value: change}, {Name: "upsert", Value: true}, {Name: "new", Value: true},
+		{Name: "writeConcern", Value: object{"w": "majority"}}}, &reply)
+	if err == nil && reply.WriteConcernError != nil {
+		err = errors.New("the write concern was not met")
+	}
+	return reply.Value, o.mended(err)
+}
+
+func (o *old) readLatest(_ context.Context, collection, id string) (found entry, err error) {
+	var reply struct {
+		Cursor struct {
+			FirstBatch []entry `bson:"firstBatch"`
+		}
+	}
+	err = o.session.DB(database).Run(mgobson.D{{Name: "find", Value: collection}, {Name: "filter", Value: object{"_id": id}},
+		{Name: "readConcern", Value: object{"level": "linearizable"}}}, &reply)
+	if batch := reply.Cursor.FirstBatch; len(batch) > 0 {
+		found = batch[0]
+	}
+	return found, o.mended(err)
+}
+
+func (o *old) scan(_ context.Context, collection string, _ bool, each func(entry)) error {
+	iterator := o.in(collection).Find(nil).Sort("_id").Batch(batchSize).Iter()
+	for e := (entry{}); iterator.Next(&e); {
+		each(e)
+	}
+	return o.mended(iterator.Close())
+}
+
+func isDuplicate(err error) bool { return mongo.IsDuplicateKeyError(err) || mgo.IsDup(err) }

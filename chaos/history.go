@@ -1,0 +1,117 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"text/tabwriter"
+	"time"
+)
+
+// belief is what a reply lets a client conclude about its write.
+type belief uint8
+
+const (
+	unsure belief = iota
+	applied
+	notApplied
+)
+
+func beliefOf(err error) belief {
+	switch {
+	case err == nil:
+		return applied
+	case strings.Contains(err.Error(), "the request was not run"):
+		return notApplied
+	}
+	return unsure
+}
+
+// access is one read or write of a register.
+type access struct {
+	key        int
+	write      bool
+	value      string // unique to its write; empty before the first
+	belief     belief
+	began, end time.Duration
+}
+
+type violationKind string
+
+const (
+	lost        violationKind = "lost"
+	repeated    violationKind = "repeated"
+	misreported violationKind = "misreported"
+	misdirected violationKind = "delivered to the wrong client"
+	disordered  violationKind = "out of order"
+)
+
+type violation struct {
+	kind   violationKind
+	detail string
+}
+
+// history is all that the workers have been told.
+type history struct {
+	began time.Time
+
+	mu         sync.Mutex
+	beliefs    map[string]belief // by the _id of the document in the ledger that a write makes
+	accesses   []access
+	events     []string // the _ids that the change stream has announced
+	violations []violation
+	fault      string
+	succeeded  map[string]int    // by kind of work
+	failed     map[[2]string]int // by fault and kind of work
+	examples   map[[2]string]error
+}
+
+func newHistory() *history {
+	return &history{began: time.Now(), fault: "none", beliefs: map[string]belief{},
+		succeeded: map[string]int{}, failed: map[[2]string]int{}, examples: map[[2]string]error{}}
+}
+
+func (h *history) now() time.Duration { return time.Since(h.began) }
+
+func (h *history) record(change func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	change()
+}
+
+// blame names the fault under which errors are counted from now on.
+func (h *history) blame(fault string) { h.record(func() { h.fault = fault }) }
+
+func (h *history) believe(id string, b belief) { h.record(func() { h.beliefs[id] = b }) }
+
+func (h *history) violate(kind violationKind, format string, args ...any) {
+	h.record(func() { h.violations = append(h.violations, violation{kind, fmt.Sprintf(format, args...)}) })
+}
+
+func (h *history) count(work string, err error) {
+	h.record(func() {
+		if key := [2]string{h.fault, work}; err != nil {
+			h.failed[key]++
+			h.examples[key] = err
+		} else {
+			h.succeeded[work]++
+		}
+	})
+}
+
+// summarise prints the errors, which are no violations: each said truly how far its request had got.
+func (h *history) summarise(out io.Writer) {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nwork\tsucceeded")
+	for _, work := range slices.Sorted(maps.Keys(h.succeeded)) {
+		fmt.Fprintf(table, "%s\t%d\n", work, h.succeeded[work])
+	}
+	fmt.Fprintln(table, "\nfault\twork\terrors\tthe last")
+	for _, key := range slices.SortedFunc(maps.Keys(h.failed), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
+		fmt.Fprintf(table, "%s\t%s\t%d\t%.200s\n", key[0], key[1], h.failed[key], strings.ReplaceAll(h.examples[key].Error(), "\n", " "))
+	}
+	_ = table.Flush()
+}

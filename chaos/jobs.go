@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// The collections.
+const (
+	ledger    = "ledger"    // each write makes a document of its own, whose n says how often it ran
+	registers = "registers" // a few documents that all read and write
+	shelf     = "shelf"     // never changes
+	accounts  = "accounts"
+)
+
+const shelfSize = 60
+
+type job struct {
+	name string
+	do   func(context.Context, *worker) error
+}
+
+var (
+	commonJobs = []job{
+		{"insert", insert}, {"increment", increment}, {"findAndModify", modify},
+		{"register write", writeRegister}, {"register read", readRegister}, {"register read", readRegister}, {"cursor", scan},
+	}
+	// The proxy can give these no number, so it must never send them twice.
+	manyJobs = []job{{"update of many", incrementMany}}
+	bankJobs = []job{{"transfer", transfer}, {"transfer", transfer}, {"audit", audit}}
+)
+
+var addOne = object{"$inc": object{"n": 1}}
+
+func insert(ctx context.Context, w *worker) error {
+	id := w.newName()
+	err := w.driver.insert(ctx, ledger, object{"_id": id, "n": 1})
+	if w.history.believe(id, beliefOf(err)); isDuplicate(err) {
+		w.history.violate(repeated, "the only insert of %s met a duplicate", id)
+	}
+	return err
+}
+
+func increment(ctx context.Context, w *worker) error     { return w.addOne(ctx, false) }
+func incrementMany(ctx context.Context, w *worker) error { return w.addOne(ctx, true) }
+
+func (w *worker) addOne(ctx context.Context, multi bool) error {
+	id := w.newName()
+	err := w.driver.update(ctx, ledger, id, addOne, multi)
+	w.history.believe(id, beliefOf(err))
+	return err
+}
+
+func modify(ctx context.Context, w *worker) error {
+	id := w.newName()
+	after, err := w.driver.modify(ctx, ledger, id, addOne)
+	if w.history.believe(id, beliefOf(err)); err == nil && after.ID != id {
+		w.history.violate(misdirected, "findAndModify of %s returned %q", id, after.ID)
+	}
+	return err
+}
+
+// register moves everyone on to new keys now and then, which keeps each key's history short enough to check.
+func (w *worker) register() (key int, id string) {
+	const atOnce, lifetime = 2, 15 * time.Second
+	key = atOnce*int(w.history.now()/lifetime) + w.random.IntN(atOnce)
+	return key, fmt.Sprint(key)
+}
+
+func writeRegister(ctx context.Context, w *worker) error {
+	key, id := w.register()
+	a := access{key: key, write: true, value: w.newName(), began: w.history.now()}
+	err := w.driver.update(ctx, registers, id, object{"$set": object{"value": a.value}}, false)
+	a.belief, a.end = beliefOf(err), w.history.now()
+	w.history.record(func() { w.history.accesses = append(w.history.accesses, a) })
+	return err
+}
+
+func readRegister(ctx context.Context, w *worker) error {
+	key, id := w.register()
+	a := access{key: key, began: w.history.now()}
+	found, err := w.driver.readLatest(ctx, registers, id)
+	if err != nil {
+		return err
+	}
+	if found.ID != "" && found.ID != id {
+		w.history.violate(misdirected, "a read of register %s returned %q", id, found.ID)
+	}
+	a.value, a.end = found.Value, w.history.now()
+	w.history.record(func() { w.history.accesses = append(w.history.accesses, a) })
+	return nil
+}
+
+// scan may end early with an error, but never skip or repeat.
+func scan(ctx context.Context, w *worker) error {
+	due := 0
+	err := w.driver.scan(ctx, shelf, w.random.IntN(2) == 0, func(e entry) {
+		if e.N != due {
+			w.history.violate(disordered, "%s's cursor gave document %d where %d was due", w.name, e.N, due)
+		}
+		due = e.N + 1
+	})
+	if err == nil && due != shelfSize {
+		w.history.violate(lost, "%s's cursor ended after %d of %d documents, with no error", w.name, due, shelfSize)
+	}
+	return err
+}

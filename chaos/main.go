@@ -1,0 +1,117 @@
+// Command chaos puts a real replica set and the proxy through a seeded schedule
+// of faults while drivers work through it, and then checks what they were told
+// against what the database holds.
+//
+// The main goroutine owns the servers and the schedule. Each worker has a
+// goroutine, and writes to the history, which is read once all have stopped.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+)
+
+type settings struct {
+	seed   uint64
+	faults int
+	only   string
+	plant  bool
+}
+
+func main() {
+	var s settings
+	flag.Uint64Var(&s.seed, "seed", rand.Uint64N(1e9), "decides the faults, their order and their victims")
+	flag.IntVar(&s.faults, "faults", 200, "how many faults to cause")
+	flag.StringVar(&s.only, "only", "", "cause only these `kinds`, with commas between them: "+strings.Join(faultNames(), ", "))
+	flag.BoolVar(&s.plant, "plant", false, "test the checks: run a proxy that is built to send writes twice, and fail unless they notice")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	err := run(ctx, s, os.Stdout)
+	stop()
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "chaos: seed %d: %v\n", s.seed, err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, s settings, out io.Writer) (err error) {
+	if s.plant {
+		s.only, s.faults = "lose-replies", min(s.faults, 5)
+	}
+	schedule, err := newSchedule(s.seed, s.faults, s.only)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "seed %d: starting a replica set with logins and TLS\n", s.seed)
+	r, err := startRig(ctx, s.plant)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.close(err != nil)) }()
+	h := newHistory()
+	crew, err := startCrew(ctx, r, h, s.seed)
+	if err != nil {
+		return err
+	}
+	err = suffer(ctx, r, crew, h, schedule, out)
+	if err = errors.Join(err, crew.stop(ctx)); err != nil {
+		return err
+	}
+	state, err := readState(ctx, r)
+	if err != nil {
+		return err
+	}
+	violations := check(h, state)
+	h.summarise(out)
+	return verdict(violations, s, out)
+}
+
+// suffer causes each fault, and waits for every worker to get over it.
+func suffer(ctx context.Context, r *rig, crew *crew, h *history, schedule []step, out io.Writer) error {
+	for i, step := range schedule {
+		began := time.Now()
+		h.blame(step.name)
+		err := step.cause(ctx, &scene{r, step.random})
+		if err == nil {
+			err = errors.Join(r.set.WaitHealthy(ctx), crew.advance(ctx))
+		}
+		if err != nil {
+			return fmt.Errorf("fault %d, %s: %w", i+1, step.name, err)
+		}
+		fmt.Fprintf(out, "%4d %-14s %5.1f s\n", i+1, step.name, time.Since(began).Seconds())
+	}
+	return nil
+}
+
+func verdict(violations []violation, s settings, out io.Writer) error {
+	const shown = 20
+	repeats := 0
+	for i, v := range violations {
+		if i < shown {
+			fmt.Fprintf(out, "%s: %s\n", v.kind, v.detail)
+		}
+		if v.kind == repeated {
+			repeats++
+		}
+	}
+	switch {
+	case s.plant && repeats == 0:
+		return errors.New("the checks missed the planted double send")
+	case s.plant:
+		fmt.Fprintf(out, "the checks caught the planted double send %d times\n", repeats)
+	case len(violations) > 0:
+		return fmt.Errorf("%d violations", len(violations))
+	default:
+		fmt.Fprintf(out, "%d faults: nothing was lost, repeated or delivered to the wrong client\n", s.faults)
+	}
+	return nil
+}

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+)
+
+// state is what the database holds at the end. It is read, as the start is written, past the proxy.
+type state struct{ ledger, accounts []entry }
+
+func directly(ctx context.Context, r *rig, do func(*mongo.Database) error) error {
+	client, err := mongo.Connect(options.Client().ApplyURI(r.set.URI()).SetWriteConcern(&writeconcern.WriteConcern{W: len(r.set.Members())}))
+	if err != nil {
+		return err
+	}
+	return errors.Join(do(client.Database(database)), client.Disconnect(ctx))
+}
+
+func populate(ctx context.Context, r *rig) error {
+	var books, balances []object
+	for n := range shelfSize {
+		books = append(books, object{"_id": fmt.Sprintf("%03d", n), "n": n})
+	}
+	for n := range accountCount {
+		balances = append(balances, object{"_id": fmt.Sprint(n), "n": 0})
+	}
+	return directly(ctx, r, func(db *mongo.Database) error {
+		_, shelfErr := db.Collection(shelf).InsertMany(ctx, books)
+		_, accountsErr := db.Collection(accounts).InsertMany(ctx, balances)
+		return errors.Join(shelfErr, accountsErr, db.CreateCollection(ctx, ledger), db.CreateCollection(ctx, registers))
+	})
+}
+
+func readState(ctx context.Context, r *rig) (s state, err error) {
+	err = directly(ctx, r, func(db *mongo.Database) error {
+		return errors.Join(readAll(ctx, db.Collection(ledger), &s.ledger), readAll(ctx, db.Collection(accounts), &s.accounts))
+	})
+	s.ledger = slices.DeleteFunc(s.ledger, func(e entry) bool { return e.ID == lastEntry })
+	return s, err
+}
+
+func readAll(ctx context.Context, from *mongo.Collection, into *[]entry) error {
+	cursor, err := from.Find(ctx, object{})
+	if err != nil {
+		return err
+	}
+	return cursor.All(ctx, into)
+}
