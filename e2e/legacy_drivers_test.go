@@ -61,12 +61,12 @@ func TestOldDriversLogIn(t *testing.T) {
 
 	t.Run("a wrong password and MONGODB-CR are refused", func(t *testing.T) {
 		must(t, server.CreateUser(t.Context(), a.db, "known", "secret", "read"))
-		for attempt, says := range map[string]string{
-			uri("known", "wrong"):                                "authentication failed",
-			uri("known", "secret") + "&authMechanism=MONGODB-CR": "MONGODB-CR",
+		for attempt, says := range map[string][]string{
+			uri("known", "wrong"):                                {"authentication failed"},
+			uri("known", "secret") + "&authMechanism=MONGODB-CR": {"MONGODB-CR", "SCRAM"},
 		} {
 			_, err := mgo.DialWithTimeout(attempt, patience)
-			mentions(t, fmt.Sprint(err), says)
+			mentions(t, fmt.Sprint(err), says...)
 		}
 	})
 

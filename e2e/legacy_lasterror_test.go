@@ -152,6 +152,27 @@ func TestGetLastErrorReportsAnUnknownOutcomeAfterAStandaloneRestarts(t *testing.
 	legacyUnknown(t, c.lastError("j", true))
 }
 
+func TestGetLastErrorWaitsForTheJournal(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 5, 0)
+	server := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{})
+	a := behind(t, server.URI())
+	c := legacyOver(a.dial())
+	c.insert(0, doc("_id", 0))
+	c.confirm("j", true)
+	const pause = "pauseJournalFlusherBeforeFlush"
+	before := failoverTimesEntered(t, server, doc("configureFailPoint", pause, "mode", "alwaysOn"))
+	must(t, server.Admin(t.Context(), doc("waitForFailPoint", pause, "timesEntered", before+1, "maxTimeMS", patience.Milliseconds())))
+
+	c.insert(0, doc("_id", 1))
+	c.confirm()
+	c.send("getLastError", 1, "j", true)
+	a.awaitRunning(server, "delete", 1)
+	c.unanswered()
+	must(t, server.FailPoint(t.Context(), pause, "off", nil))
+	equal(t, "err", accepted(t, c.reply()).Lookup("err").Type, bson.TypeNull)
+}
+
 func TestGetLastErrorThroughAMongosAsksTheShardsThatWereWritten(t *testing.T) {
 	t.Parallel()
 	cluster := mongotest.Use(t, mongotest.StartSharded, mongotest.ShardedOptions{Shards: 2})

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -76,6 +77,40 @@ func TestAProxyCanPresentItselfAsAReplicaSet(t *testing.T) {
 		}
 		return err
 	})
+	for _, unmet := range []*readpref.ReadPref{readpref.Secondary(), readpref.Nearest(readpref.WithTags("dc", "east"))} {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		mentions(t, fmt.Sprint(client.Ping(ctx, unmet)), "server selection")
+		cancel()
+	}
+}
+
+// legacyReadsFrom is a PyMongo script. Arguments: URI, database, the port that must serve a read.
+const legacyReadsFrom = `
+import sys, pymongo
+port = pymongo.MongoClient(sys.argv[1])[sys.argv[2]].c.find().explain()["serverInfo"]["port"]
+assert str(port) == sys.argv[3], port
+`
+
+// Old drivers tell only a mongos their mode. To a primary they send the secondaryOk
+// bit alone: for primaryPreferred too, and always if their URI names no set.
+func TestAnOldDriverThatChoseThePrimaryReadsFromIt(t *testing.T) {
+	t.Parallel()
+	python, err := mongotest.OldPyMongo(t.Context())
+	must(t, err)
+	reader := legacyPort(t)
+	a := legacyListening(t, replicaSet(t).URI(),
+		fmt.Sprintf("{address: '%s', present: replicaSet, readPreference: {mode: secondary, tags: ['dc:west']}}", reader.Address),
+		"{address: '$LISTEN', present: replicaSet}")
+	a.seed(1)
+	a.dial().readsReach(prefer("secondary", doc("dc", "west")), member(t, west))
+	for uri, server := range map[string]int{
+		a.proxy.URI(): east,
+		a.proxy.URI() + "/?readPreference=primaryPreferred&replicaSet=" + replicaSet(t).Name: east,
+		"mongodb://" + reader.Address: west,
+	} {
+		_, port, _ := strings.Cut(member(t, server).Address, ":")
+		must(t, python.Run(t.Context(), "-c", legacyReadsFrom, uri, a.db, port))
+	}
 }
 
 func TestAnOldToolCanTailTheOplog(t *testing.T) {

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/legacy"
 	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/sdam"
@@ -18,6 +19,10 @@ func (c *client) session() *legacy.Session {
 type legacyHost client
 
 func (h *legacyHost) Topology() *sdam.Description { return h.router.view.description }
+
+func (h *legacyHost) PosesAsPrimary() bool {
+	return h.listener.config.Load().Present == config.PresentReplicaSet
+}
 
 func (h *legacyHost) Cursor(id int64) (namespace string, position int32) {
 	if pin, _ := h.router.view.deployment.pins.Cursors.Get(id); h.owns(pin) {

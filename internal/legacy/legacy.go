@@ -33,6 +33,8 @@ type Step struct {
 type Host interface {
 	// Topology returns the deployment as it is known now.
 	Topology() *sdam.Description
+	// PosesAsPrimary reports whether the client takes the proxy for a primary, and not for a mongos.
+	PosesAsPrimary() bool
 	// Cursor returns what any connection of the same user last noted, or else the zero values.
 	Cursor(id int64) (namespace string, position int32)
 	// NoteCursor keeps an open cursor's namespace, and how many documents it has returned.

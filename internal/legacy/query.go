@@ -28,7 +28,7 @@ func (s *Session) query(message []byte) Step {
 	if err := validate(q.Query, q.Projection); err != nil {
 		return refuse(failure(command.InvalidBSON, "%v", err))
 	}
-	c := call{db: db, preference: preferenceOf(q)}
+	c := call{db: db, preference: s.preferenceOf(q)}
 	switch name := pseudoCommands[collection]; {
 	case collection == "$cmd":
 		c.body = commandOf(q.Query)
@@ -42,12 +42,14 @@ func (s *Session) query(message []byte) Step {
 }
 
 // preferenceOf returns the $readPreference field that q asks for, or nil.
-func preferenceOf(q opmsg.Query) []byte {
+// Sent to a primary, the secondaryOk bit asks for nothing: drivers also set it
+// for primaryPreferred and on every direct connection, and expect current data.
+func (s *Session) preferenceOf(q opmsg.Query) []byte {
 	named := bsonwalk.Lookup(q.Query, "$readPreference")
 	if !named.Present() { // as a mongos wrote it for a shard
 		named = bsonwalk.Lookup(bsonwalk.Lookup(q.Query, "$queryOptions").Document(), "$readPreference")
 	}
-	if !named.Present() && q.Flags&opmsg.QuerySecondaryOK != 0 {
+	if !named.Present() && q.Flags&opmsg.QuerySecondaryOK != 0 && !s.Host.PosesAsPrimary() {
 		return secondaryPreferred
 	}
 	return field("$readPreference", named)

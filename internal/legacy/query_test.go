@@ -33,6 +33,14 @@ func TestAQueryBecomesAFind(t *testing.T) {
 	}
 }
 
+func TestTheSecondaryOKBitAsksAPrimaryForNothing(t *testing.T) {
+	r, q := newRig(t, sdam.RSPrimary), opmsg.Query{Flags: opmsg.QuerySecondaryOK}
+	r.primary = true
+	r.ask(q, `{}`).sends(`{"find": "c", "filter": {}, "$db": "db"}`).answer(`{"ok": 1}`)
+	r.ask(q, `{"$query": {}, "$readPreference": {"mode": "nearest"}}`).
+		sends(`{"find": "c", "filter": {}, "$readPreference": {"mode": "nearest"}, "$db": "db"}`)
+}
+
 func TestACommandIsUnwrappedAndLosesObsoleteOptions(t *testing.T) {
 	for given, sent := range map[string]string{
 		`{"count": "c", "query": {"a": 1}, "$db": "other"}`:         `{"count": "c", "query": {"a": 1}, "$db": "db"}`,

@@ -24,6 +24,7 @@ type rig struct {
 	step     Step
 	topology sdam.Description
 	cursors  map[int64]cursor
+	primary  bool // it poses as one
 }
 
 func newRig(t *testing.T, server sdam.ServerType) *rig {
@@ -37,6 +38,8 @@ func newRig(t *testing.T, server sdam.ServerType) *rig {
 }
 
 func (r *rig) Topology() *sdam.Description { return &r.topology }
+
+func (r *rig) PosesAsPrimary() bool { return r.primary }
 
 func (r *rig) Cursor(id int64) (string, int32) {
 	return r.cursors[id].namespace, r.cursors[id].position
