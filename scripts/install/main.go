@@ -18,7 +18,10 @@ func main() {
 	_, oldServerErr := mongotest.FindMongoDB(ctx, mongotest.OldVersion)
 	_, oldPythonErr := mongotest.OldPyMongo(ctx)
 	_, oldNodeErr := mongotest.OldNodeDrivers(ctx)
-	if err := errors.Join(serverErr, pythonErr, nodeErr, oldServerErr, oldPythonErr, oldNodeErr); err != nil {
+	_, mongooseErr := mongotest.Mongoose(ctx)
+	_, shellErr := mongotest.Mongosh(ctx)
+	_, toolsErr := mongotest.DatabaseTools(ctx)
+	if err := errors.Join(serverErr, pythonErr, nodeErr, oldServerErr, oldPythonErr, oldNodeErr, mongooseErr, shellErr, toolsErr); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
