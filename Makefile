@@ -2,15 +2,28 @@ GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT_DIR := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
 GOLANGCI_LINT ?= $(GOLANGCI_LINT_DIR)/golangci-lint
 
-.PHONY: build test lint tools demo bench
+PREFIX ?= /usr/local
+VERSION ?= $(shell scripts/version)
+FUZZTIME ?= 10m
+TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+
+.PHONY: build install dist test lint tools demo bench chaos fuzz
 
 build:
 	go build -o bin/mongoroute ./cmd/mongoroute
 
+install:
+	scripts/stage "$(VERSION)" "$(DESTDIR)$(PREFIX)"
+
+dist:
+	scripts/dist "$(VERSION)" $(TARGETS)
+
 # -count=1, because go test's cache cannot see the binary and the servers that the tests run.
 # -parallel, because those tests mostly wait for other processes.
+# The test of allocations is built only without the race detector, which allocates.
 test:
 	go test -race -count=1 -parallel=4 -timeout=10m $(ARGS) ./...
+	go test -count=1 -run Allocates ./proxy
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run --allow-parallel-runners ./...
@@ -21,6 +34,12 @@ tools:
 
 demo: build
 	go run ./cmd/demo $(ARGS)
+
+chaos:
+	go run ./chaos $(ARGS)
+
+fuzz:
+	scripts/fuzz $(FUZZTIME) $(ARGS)
 
 bench: build
 	go run ./bench $(ARGS)

@@ -72,6 +72,9 @@ type simSet struct {
 	order    []int           // in which order
 	numbers  map[string]bool // of the retryable writes that have run
 	maxConns int             // that the proxy may have to one node
+
+	damage     []byte // if not nil, the reply to the next damageLeft requests
+	damageLeft int
 }
 
 type node struct {
@@ -196,7 +199,11 @@ func (n *node) accept(loop *simLoop) *simConn {
 		if err != nil {
 			n.fail("the proxy sent a damaged message: %v", err)
 		}
-		n.serve(c, m, header.RequestID, func() { busy = false })
+		if replied := func() { busy = false }; n.damage != nil {
+			n.serveDamaged(c, header.RequestID, replied)
+		} else {
+			n.serve(c, m, header.RequestID, replied)
+		}
 	}
 	n.conns = append(n.conns, c)
 	return c

@@ -93,6 +93,7 @@ func (s *simulation) run() {
 	s.runUntil(func() bool { return s.now > 3*time.Second && s.connected == 0 && s.atRest() })
 	s.checkWrites()
 	s.checkLeftovers()
+	s.checkCounters()
 	if faults == 0 {
 		for _, c := range s.clients {
 			c.checkOrder()
@@ -123,10 +124,8 @@ func (s *simulation) checkWrites() {
 }
 
 func (s *simulation) checkLeftovers() {
-	c, ended := s.cluster, uint64(0)
-	var counters status.Counters
+	c := s.cluster
 	for i, rt := range c.routers {
-		counters.Add(&rt.counters)
 		if rt.running+rt.held.Len()+rt.awaiting.Len()+rt.clients.Len() != 0 {
 			s.fail("loop %d has %d running, %d held and %d clients", i, rt.running, rt.held.Len(), rt.clients.Len())
 		}
@@ -136,9 +135,19 @@ func (s *simulation) checkLeftovers() {
 			}
 		}
 	}
+	if c.heldRequests.Load() != 0 || c.heldBytes.Load() != 0 || s.proxy.buffers.InUse() != 0 {
+		s.fail("%d requests of %d bytes are held, and %d bytes are lent", c.heldRequests.Load(), c.heldBytes.Load(), s.proxy.buffers.InUse())
+	}
+}
+
+func (s *simulation) checkCounters() {
+	var counters status.Counters
+	for _, rt := range s.cluster.routers {
+		counters.Add(&rt.counters)
+	}
 	var snapshot status.Cluster
 	counters.Fill(&snapshot)
-	var failed, refused uint64
+	var ended, failed, refused uint64
 	for _, r := range snapshot.Requests {
 		for _, n := range r.Outcomes {
 			ended += n
@@ -150,9 +159,6 @@ func (s *simulation) checkLeftovers() {
 	}
 	if ended != uint64(s.sent) || failed != refused {
 		s.fail("%d requests were sent and %d ended; %d failed, for %d reasons", s.sent, ended, failed, refused)
-	}
-	if c.heldRequests.Load() != 0 || c.heldBytes.Load() != 0 || s.proxy.buffers.InUse() != 0 {
-		s.fail("%d requests of %d bytes are held, and %d bytes are lent", c.heldRequests.Load(), c.heldBytes.Load(), s.proxy.buffers.InUse())
 	}
 }
 

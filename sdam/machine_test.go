@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/mongoroute/mongoroute/internal/corpus"
 )
 
 func openMachine(t fataler, config Config) *Machine {
@@ -156,6 +158,7 @@ func FuzzReplies(f *testing.F) {
 		damaged[i] ^= 1 << (i % 8)
 		f.Add(damaged)
 	}
+	corpus.Add(f)
 	f.Fuzz(func(t *testing.T, reply []byte) {
 		s := ParseHello(a, reply)
 		if (s.Err == nil) != s.Type.Known() {

@@ -8,6 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/mongoroute/mongoroute/internal/corpus"
 	"github.com/mongoroute/mongoroute/internal/mongotest"
 	"github.com/mongoroute/mongoroute/selector"
 )
@@ -98,6 +99,7 @@ func FuzzWhatParsesSurvivesARoundTrip(f *testing.F) {
 			f.Add(data[:len(data)/2])
 		}
 	}
+	corpus.Add(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		rp, err := selector.ParseReadPreference(bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: data})
 		if _, typed := errors.AsType[*selector.Error](err); typed {

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/mongoroute/mongoroute/internal/corpus"
 )
 
 // everyKind has the kinds of key that the decoder offers.
@@ -82,6 +84,7 @@ func TestASizePrintsAsItIsRead(t *testing.T) {
 func FuzzAnyFileIsReadOrGetsAPlacedError(f *testing.F) {
 	f.Add("on: no\nbuffer: 1MB\nmodes: [a]\noptional: {from: 1}")
 	f.Add("modes: &a [*a]\noptional: {<<: [1]}\n? [x]\n: y")
+	corpus.Add(f)
 	f.Fuzz(func(t *testing.T, text string) {
 		if strings.ContainsAny(text, `$\`) {
 			t.Skip("a reference could open any path")

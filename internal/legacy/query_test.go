@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/internal/corpus"
 	"github.com/mongoroute/mongoroute/opmsg"
 	"github.com/mongoroute/mongoroute/sdam"
 )
@@ -136,6 +137,7 @@ func FuzzEveryMessageEndsInAReplyOrAReason(f *testing.F) {
 			f.Add(message[12], message[opmsg.HeaderSize:end], reply)
 		}
 	}
+	corpus.Add(f)
 	f.Fuzz(func(t *testing.T, low byte, payload, reply []byte) {
 		if len(reply) == 0 || validate(reply) != nil {
 			return
