@@ -102,10 +102,10 @@ func (d *directory) query(rt *router, name auth.Name, secondaryOK bool, done fun
 	listed, fromList := d.listed[name], d.listed != nil
 	d.mu.Unlock()
 	switch {
+	case !name.Possible(), fromList && listed == nil:
+		done(nil, nil)
 	case !fromList:
 		rt.call(d.agent, auth.LookUpCommand(name, secondaryOK), "", func(reply []byte) { done(auth.ParseLookUp(name, reply)) })
-	case listed == nil:
-		done(nil, nil)
 	default:
 		trial := rt.proxy.newUser() // so that it gets a new connection
 		trial.credential = listed

@@ -25,6 +25,16 @@ func (c *client) mustLogIn() bool {
 	return c.user == c.router.cluster.nobody && c.router.view.config.Auth.ClientsLogIn()
 }
 
+// maxAnonymousRequest is well under the size at which a server hangs up on a
+// connection that has not logged in, which would look like the server's failure.
+const maxAnonymousRequest = 4 << 10
+
+// needsLogin reports whether the request is more than its client may send to a
+// server. A transaction would leave a pin behind, even if the server refused it.
+func (r *request) needsLogin() bool {
+	return r.client.mustLogIn() && (!r.cmd.Info.BeforeLogin || r.cmd.InTransaction || r.cmd.StartsTransaction || len(r.message.B) > maxAnonymousRequest)
+}
+
 // awaitLogin puts the client under the limits of one who has not logged in.
 func (c *client) awaitLogin() {
 	limits := &c.router.proxy.config.Load().Limits
@@ -90,11 +100,15 @@ func (r *request) serveLogin() {
 	}
 }
 
-// lookUp calls then with a user's record, unless the request has ended by then.
+// lookUp calls then with a user's record, unless the client has left by then.
+// One that leaves keeps its place meanwhile, so the limits on clients bound the look-ups too.
 func (r *request) lookUp(name auth.Name, then func(record)) {
-	c, id := r.client, r.id
+	unattended := r.unattended
+	r.unattended = true
 	r.router.cluster.directory.lookUp(r.router, name, func(rec record) {
-		if c.request == r && r.id == id {
+		if r.unattended, r.abandoned = unattended, r.client.gone; r.abandoned {
+			r.finish()
+		} else {
 			then(rec)
 		}
 	})
@@ -156,7 +170,10 @@ func (r *request) continueLogin() {
 func (r *request) judgeProof(conversation *auth.Conversation, rec record) {
 	rt, address := r.router, r.client.peer.Addr()
 	credential, err := conversation.Verify(r.cmd.Body, rec.account, address)
-	verdict := func() { r.endLogin(conversation, rec, credential, err) }
+	verdict := func() { r.acceptLogin(conversation, rec.account, credential) }
+	if err != nil {
+		verdict = func() { r.refuseLogin(conversation.Name, rec, err) }
+	}
 	now := rt.loop.Now()
 	if delay := rt.cluster.directory.brake.Delay(address, conversation.Name, err != nil, now); delay > 0 {
 		r.wakeUp(now+delay, verdict)
@@ -170,28 +187,30 @@ var (
 	errNoPrimary   = errors.New("a secondary does not accept it, and there is no primary to ask")
 )
 
-func (r *request) endLogin(conversation *auth.Conversation, rec record, credential auth.Credential, err error) {
-	c, users, name := r.client, r.router.cluster.directory, conversation.Name
-	if err == nil {
-		if u := users.admit(name, rec.account, credential); u != nil {
-			c.become(u)
-			body, done := conversation.Accept()
-			if !done {
-				c.login = &login{conversation: conversation}
-			}
-			r.answer(body)
-			return
-		}
-		err = errUserChanged
+func (r *request) acceptLogin(conversation *auth.Conversation, account *auth.Account, credential auth.Credential) {
+	c := r.client
+	u := r.router.cluster.directory.admit(conversation.Name, account, credential)
+	if u == nil {
+		r.cannotCheck(conversation.Name, errUserChanged)
+		return
 	}
+	c.become(u)
+	body, done := conversation.Accept()
+	if !done {
+		c.login = &login{conversation: conversation}
+	}
+	r.answer(body)
+}
+
+func (r *request) refuseLogin(name auth.Name, rec record, cause error) {
 	if rec.account != nil {
-		users.doubt(name) // the password may be a new one
+		r.router.cluster.directory.doubt(name) // the password may be a new one
 	}
 	if rec.provisional {
 		r.cannotCheck(name, errNoPrimary)
 		return
 	}
-	c.log().Warn("a login failed", zap.Stringer("user", name), zap.Error(err))
+	r.client.log().Warn("a login failed", zap.Stringer("user", name), zap.Error(cause))
 	r.reject(auth.Failed())
 }
 

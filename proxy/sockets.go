@@ -115,7 +115,7 @@ func (s *sockets) shakeHands(ctx context.Context, conn *wire.Conn, u *upstream) 
 	if credential == nil {
 		return sdam.Established, nil
 	}
-	return sdam.Authenticating, credential.LogIn(ctx, conn, reply)
+	return sdam.Authenticating, auth.LogIn(ctx, conn, credential, reply)
 }
 
 // probe counts any reply as an answer, even an error.

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
@@ -156,15 +158,25 @@ func (a *Account) restrict(list []byte) {
 		sources := bsonwalk.Lookup(w.Document(), "clientSource")
 		alt := alternative{anywhere: !sources.Present() && w.Document() != nil}
 		for each := bsonwalk.Fields(sources.Array()); each.Next(); {
-			if p, err := netip.ParsePrefix(string(each.Text())); err == nil {
-				alt.sources = append(alt.sources, p)
-			} else if addr, err := netip.ParseAddr(string(each.Text())); err == nil {
-				alt.sources = append(alt.sources, netip.PrefixFrom(addr, addr.BitLen()))
-			}
+			alt.sources = append(alt.sources, parseRange(string(each.Text())))
 		}
 		r = append(r, alt)
 	}
 	if len(r) > 0 {
 		a.restrictions = append(a.restrictions, r)
 	}
+}
+
+// parseRange takes a length in any decimal form, as a server does. The zero Prefix contains nothing.
+func parseRange(text string) netip.Prefix {
+	host, length, hasLength := strings.Cut(text, "/")
+	address, err := netip.ParseAddr(host)
+	bits := address.BitLen()
+	if err == nil && hasLength {
+		bits, err = strconv.Atoi(length)
+	}
+	if err != nil {
+		return netip.Prefix{}
+	}
+	return netip.PrefixFrom(address, bits)
 }

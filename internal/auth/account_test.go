@@ -22,7 +22,8 @@ func TestEveryListOfRestrictionsMustAllowTheClient(t *testing.T) {
 		"IPv6":            {own: bson.A{from("fe80::/10")}, allowed: []string{"fe80::1%eth0"}, refused: []string{"::1", "10.0.0.1"}},
 		"alternatives":    {own: bson.A{from("10.0.0.1"), from("10.0.0.2", "10.0.0.3")}, allowed: []string{"10.0.0.1", "10.0.0.3"}, refused: []string{"10.0.0.4"}},
 		"the server only": {own: bson.A{doc("serverAddress", bson.A{"10.0.0.1"})}, allowed: []string{"10.0.0.2"}},
-		"unreadable":      {own: bson.A{from("everyone"), "anyone"}, refused: []string{"10.0.0.1"}},
+		"unreadable":      {own: bson.A{from("everyone", "10.0.0.1/", "10.0.0.1/33", "10.0.0.1/-1"), "anyone"}, refused: []string{"10.0.0.1", unixSocket}},
+		"a leading zero":  {own: bson.A{from("10.0.0.0/024")}, allowed: []string{"10.0.0.1"}, refused: []string{"10.0.1.1"}},
 		"a user and two roles": {
 			own: bson.A{from("10.0.0.0/30")}, inherited: bson.A{bson.A{from("10.0.0.1", "10.0.0.2", "10.0.0.9")}, bson.A{}, bson.A{from("10.0.0.2/31", "10.0.0.9")}},
 			allowed: []string{"10.0.0.2"}, refused: []string{"10.0.0.1", "10.0.0.3", "10.0.0.9"},

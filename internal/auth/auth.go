@@ -20,10 +20,19 @@ type Name struct{ DB, User string }
 
 func (n Name) String() string { return n.User + "@" + n.DB }
 
+// maxIntroduction bounds what a client that has proved nothing can put in the
+// cache and the log: its name, with the nonce that comes with it.
+const maxIntroduction = 2048
+
 // ParseName reads the "db.user" of saslSupportedMechs.
 func ParseName(qualified string) (n Name, ok bool) {
 	n.DB, n.User, ok = strings.Cut(qualified, ".")
-	return n, ok
+	return n, ok && len(qualified) <= maxIntroduction
+}
+
+// Possible reports whether createUser could have made such a user. A look-up of any other is an error.
+func (n Name) Possible() bool {
+	return n.DB != "local" && n.DB != "" && n.User != "" && !strings.ContainsRune(n.DB+n.User, 0)
 }
 
 // Mechanism is a kind of SCRAM.

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"hash/maphash"
 	"maps"
 	"net/netip"
 	"sync"
@@ -22,15 +23,19 @@ type Brake struct {
 	records map[source]record
 }
 
-// source is an address with one user, or with the zero Name for all users.
+// source is an address with one user, or with all.
 type source struct {
 	address netip.Addr
-	name    Name
+	user    uint64 // a hash, so that long names cost no more; 0 for all
 }
+
+var nameSeed = maphash.MakeSeed()
 
 type record struct {
 	failures int
 	last     time.Duration
+	// void, unless 0, is when a success is made known, and so wipes the record.
+	void time.Duration
 }
 
 // Delay records a login's result, and returns how long to keep it from the client.
@@ -39,12 +44,25 @@ type record struct {
 func (b *Brake) Delay(address netip.Addr, name Name, failed bool, now time.Duration) time.Duration {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	failures := b.records[source{address, name}].failures
-	if failed {
-		failures = max(b.fail(source{address, name}, now), b.fail(source{address: address}, now))
-	} else {
-		delete(b.records, source{address, name})
+	s := source{address, maphash.Comparable(nameSeed, name)}
+	if void := b.records[s].void; void != 0 && now >= void {
+		delete(b.records, s)
 	}
+	if failed {
+		return delayAfter(max(b.fail(s, now), b.fail(source{address: address}, now)))
+	}
+	r := b.records[s]
+	delay := delayAfter(r.failures)
+	if delay == 0 {
+		delete(b.records, s)
+	} else if r.void == 0 {
+		r.void = now + delay
+		b.records[s] = r
+	}
+	return delay
+}
+
+func delayAfter(failures int) time.Duration {
 	if failures < freeFailures {
 		return 0
 	}
@@ -60,7 +78,7 @@ func (b *Brake) fail(s source, now time.Duration) int {
 	if b.records == nil {
 		b.records = map[source]record{}
 	}
-	b.records[s] = record{r.failures + 1, now}
+	b.records[s] = record{r.failures + 1, now, r.void}
 	return r.failures
 }
 

@@ -26,11 +26,15 @@ func TestRepeatedFailuresWaitLongerUpToABound(t *testing.T) {
 func TestTheRightGuessWaitsAsLongAsAWrongOne(t *testing.T) {
 	var b Brake
 	failing(&b, ann, 5)
-	if got, want := b.Delay(loopback, ann, false, 0), failing(new(Brake), ann, 6)[5]; got != want {
-		t.Errorf("got %v, want %v", got, want)
+	want := failing(new(Brake), ann, 6)[5]
+	// A copy of the guess, sent while the first waits, must not give it away.
+	for _, now := range []time.Duration{0, want - 1} {
+		if got := b.Delay(loopback, ann, false, now); got != want {
+			t.Errorf("at %v: got %v, want %v", now, got, want)
+		}
 	}
-	if got := b.Delay(loopback, ann, false, 0); got != 0 {
-		t.Errorf("the next success waits %v", got)
+	if got := b.Delay(loopback, ann, false, want); got != 0 {
+		t.Errorf("a success after the first was answered waits %v", got)
 	}
 }
 

@@ -53,6 +53,9 @@ func Start(request, db []byte) (*Conversation, *command.Error) {
 		return nil, Unsupported(request)
 	}
 	c := &Conversation{Name: Name{DB: string(db)}, Mechanism: m, clientFirst: payloadOf(request)}
+	if len(db)+len(c.clientFirst) > maxIntroduction {
+		return nil, command.Errorf(command.BadValue, "the first SCRAM message is too long: the limit is %d bytes, with the database's name", maxIntroduction)
+	}
 	c.skipEmptyExchange = bsonwalk.Lookup(bsonwalk.Lookup(request, "options").Document(), "skipEmptyExchange").True()
 	// The library asks for the credentials in mid-step, and ours take a while.
 	_, err := c.converse(func(user string) (scram.StoredCredentials, error) {

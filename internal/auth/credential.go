@@ -30,6 +30,28 @@ type Credential interface {
 	LogIn(ctx context.Context, conn *wire.Conn, hello []byte) error
 }
 
+var errInterrupted = errors.New("the server's state changed during the login")
+
+// LogIn is credential's LogIn, but believes a rejection only from a server that
+// is as it was at the handshake. One whose check is interrupted, as by a
+// shutdown or a rollback, gives the same answer as for a wrong password.
+func LogIn(ctx context.Context, conn *wire.Conn, credential Credential, hello []byte) error {
+	err := credential.LogIn(ctx, conn, hello)
+	if !errors.Is(err, ErrRejected) {
+		return err
+	}
+	now, helloErr := conn.Command(ctx, bsoncore.NewDocumentBuilder().AppendInt32("isMaster", 1).AppendString("$db", "admin").Build())
+	if helloErr != nil {
+		return fmt.Errorf("%w: %w", errInterrupted, helloErr)
+	}
+	for _, field := range []string{"ok", "ismaster", "secondary", "topologyVersion"} {
+		if !bytes.Equal(bsonwalk.Lookup(hello, field).Data, bsonwalk.Lookup(now, field).Data) {
+			return errInterrupted
+		}
+	}
+	return err
+}
+
 // Certificate is MONGODB-X509, by the connection's client certificate.
 type Certificate struct{ Subject string }
 
@@ -46,7 +68,10 @@ func (c Certificate) LogIn(ctx context.Context, conn *wire.Conn, _ []byte) error
 	return err
 }
 
-const userNotFound command.Code = 11
+const (
+	userNotFound command.Code = 11
+	atlasError   command.Code = 8000 // what Atlas's shared tiers answer to a wrong password
+)
 
 func run(ctx context.Context, conn *wire.Conn, request []byte) ([]byte, error) {
 	reply, err := conn.Command(ctx, request)
@@ -55,7 +80,7 @@ func run(ctx context.Context, conn *wire.Conn, request []byte) ([]byte, error) {
 	}
 	if refusal, ok := errors.AsType[*wire.CommandError](err); ok {
 		switch command.Code(refusal.Code) {
-		case command.AuthenticationFailed, command.MechanismUnavailable, command.BadValue, userNotFound:
+		case command.AuthenticationFailed, command.MechanismUnavailable, command.BadValue, userNotFound, atlasError:
 			return nil, fmt.Errorf("%w: %s", ErrRejected, refusal.Message)
 		}
 	}

@@ -8,12 +8,22 @@ import (
 
 	"github.com/xdg-go/scram"
 
+	"github.com/mongoroute/mongoroute/internal/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/wire"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
 
 // against logs in to a server that knows the password "right", and whose replies answer makes from its SCRAM messages.
 func against(t *testing.T, credential Credential, answer func(message string) []byte) error {
+	return againstChanging(t, credential, answer, helloOf(1, true))
+}
+
+func helloOf(counter int, primary bool) []byte {
+	return encode("ismaster", primary, "topologyVersion", doc("counter", counter), "saslSupportedMechs", []string{"SCRAM-SHA-1", "SCRAM-SHA-256"}, "ok", 1)
+}
+
+// againstChanging is against for a server that answers a later hello so, or hangs up if that is nil.
+func againstChanging(t *testing.T, credential Credential, answer func(message string) []byte, later []byte) error {
 	ours, theirs := net.Pipe()
 	defer ours.Close()
 	k := keyOf("right")
@@ -21,19 +31,25 @@ func against(t *testing.T, credential Credential, answer func(message string) []
 		return scram.StoredCredentials{KeyFactors: scram.KeyFactors{Salt: string(k.salt), Iters: k.iterations}, StoredKey: k.storedKey, ServerKey: k.serverKey}, nil
 	})).NewConversation()
 	go func() {
+		defer theirs.Close()
 		for {
 			request, err := wire.ReadMessage(theirs)
 			if err != nil {
 				return
 			}
 			reply := encode("ok", 0, "code", 18, "errmsg", "Authentication failed.")
-			if message, err := server.Step(payloadOf(must(opmsg.ParseMsg(request)).Body)); err == nil {
+			if body := must(opmsg.ParseMsg(request)).Body; bsonwalk.Lookup(body, "isMaster").Present() {
+				reply = later
+			} else if message, err := server.Step(payloadOf(body)); err == nil {
 				reply = answer(message)
+			}
+			if reply == nil {
+				return
 			}
 			_, _ = theirs.Write(opmsg.AppendMsg(nil, 0, must(opmsg.ParseHeader(request)).RequestID, 0, reply))
 		}
 	}()
-	return credential.LogIn(t.Context(), wire.NewConn(ours), encode("saslSupportedMechs", []string{"SCRAM-SHA-1", "SCRAM-SHA-256"}))
+	return LogIn(t.Context(), wire.NewConn(ours), credential, helloOf(1, true))
 }
 
 func honest(message string) []byte {
@@ -81,6 +97,26 @@ func TestALyingOrTroubledServerNeitherPassesNorVoidsTheKey(t *testing.T) {
 	} {
 		if err := against(t, NewPassword(ann, "right", ""), answer); err == nil || errors.Is(err, ErrRejected) {
 			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestARejectionCountsOnlyIfTheServerHasStayedTheSame(t *testing.T) {
+	for _, code := range []int{18, 8000} {
+		refuse := func(string) []byte { return encode("ok", 0, "code", code, "errmsg", "Authentication failed.") }
+		for name, test := range map[string]struct {
+			later []byte
+			want  error
+		}{
+			"the same":       {helloOf(1, true), ErrRejected},
+			"stepped down":   {helloOf(1, false), errInterrupted},
+			"there and back": {helloOf(3, true), errInterrupted},
+			"shutting down":  {encode("ok", 0, "code", 91), errInterrupted},
+			"gone":           {nil, errInterrupted},
+		} {
+			if err := againstChanging(t, keyOf("right"), refuse, test.later); !errors.Is(err, test.want) {
+				t.Errorf("code %d, %s: got %v, want %v", code, name, err, test.want)
+			}
 		}
 	}
 }
