@@ -62,17 +62,42 @@ func (l *listener) greet(conn net.Conn, rt *router) {
 		a.turnAway(err, a.prepare)
 		return
 	}
-	if a.settings.TLS == nil && !a.fromBalancer() { // nothing to wait for
+	switch {
+	case a.fromBalancer(): // its address is still to come
+		p.background.Go(func() {
+			if a.prepared(netip.Addr{}) && a.identify(func(time.Duration) bool { return true }) {
+				a.enroll(rt)
+			}
+		})
+	case !a.identify(a.prepare): // before the handshake, or one address could stall in every place
+	case a.settings.TLS == nil:
 		a.enroll(rt)
-		return
+	default:
+		p.background.Go(func() {
+			if a.prepared(a.peer.Addr()) {
+				a.enroll(rt)
+			}
+		})
 	}
-	p.background.Go(func() {
-		if a.prepare(a.limits.HandshakeTimeout) {
-			a.enroll(rt)
-		} else {
-			p.gate.leave(netip.Addr{})
-		}
-	})
+}
+
+// identify counts the client toward its address, or else gives up its place and turns it away.
+func (a *arrival) identify(prepare func(time.Duration) bool) bool {
+	err := a.proxy.gate.identify(a.peer.Addr(), a.limits.MaxClientsPerAddress)
+	if err != nil {
+		a.proxy.gate.leave(netip.Addr{})
+		a.turnAway(err, prepare)
+	}
+	return err == nil
+}
+
+// prepared is prepare for a client that has a place, and counts toward the given address if that is valid.
+func (a *arrival) prepared(counted netip.Addr) bool {
+	ok := a.prepare(a.limits.HandshakeTimeout)
+	if !ok {
+		a.proxy.gate.leave(counted)
+	}
+	return ok
 }
 
 func (a *arrival) setPeer(peer netip.AddrPort) {
@@ -133,17 +158,11 @@ func (a *arrival) secure(ctx context.Context) error {
 }
 
 func (a *arrival) enroll(rt *router) {
-	gate := &a.proxy.gate
-	if err := gate.identify(a.peer.Addr(), a.limits.MaxClientsPerAddress); err != nil {
-		gate.leave(netip.Addr{})
-		a.turnAway(err, func(time.Duration) bool { return true })
-		return
-	}
 	err := rt.loop.Enroll(transport.Socket{Conn: a.conn}, func(c transport.Conn) transport.Handler {
 		return newClient(c, rt, a.listener, a.peer)
 	})
 	if err != nil {
-		gate.leave(a.peer.Addr())
+		a.proxy.gate.leave(a.peer.Addr())
 		a.log.Warn("cannot take on a client", zap.Error(err))
 	}
 }
