@@ -82,7 +82,7 @@ listeners:
 limits:
   maxClients: 65536
   maxClientsPerAddress: 32768
-  maxMessageBeforeLogin: 64KiB
+  maxMessageBeforeLogin: 16KiB
   loginTimeout: 2m
   handshakeTimeout: 10s # for TLS and the PROXY header
   messageTimeout: 2m # for a half-sent message

@@ -81,7 +81,7 @@ func (l *listener) poseIn(v *view) *hello.Set {
 // server. In the other modes they must log in, or are logged in for.
 func (l *listener) warnOfLocalhostException() {
 	v := l.cluster.view.Load()
-	if cfg := l.config.Load(); v.config.Auth.Mode != config.AuthNone || cfg.Local() && len(cfg.Balancers) == 0 {
+	if v.config.Auth.Mode != config.AuthNone || l.config.Load().Local() {
 		return
 	}
 	for _, m := range v.members {

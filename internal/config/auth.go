@@ -67,11 +67,13 @@ func (c *Config) checkSharedRisk(d *decoder, l *Listener) {
 		return
 	}
 	d.failf(&l.Address, "would give the URI's account to anyone who can reach it, since auth.mode is shared: "+
-		"listen on loopback or a Unix socket, demand client certificates with tls.clientCA, or set acceptSharedRisk: true")
+		"listen on loopback or a Unix socket with no proxyProtocolFrom, demand client certificates with tls.clientCA, or set acceptSharedRisk: true")
 }
 
-// Local reports whether only this machine can reach the listener.
-func (l *Listener) Local() bool { return l.Network == "unix" || IsLoopback(l.Addr) }
+// Local reports whether only this machine's clients can reach the listener. A balancer brings others.
+func (l *Listener) Local() bool {
+	return (l.Network == "unix" || IsLoopback(l.Addr)) && len(l.Balancers) == 0
+}
 
 // IsLoopback reports whether a host:port is loopback, as far as its text says.
 func IsLoopback(address string) bool {

@@ -87,7 +87,7 @@ type Shutdown struct {
 type Limits struct {
 	MaxClients            int           `key:"maxClients" default:"65536" min:"1"`
 	MaxClientsPerAddress  int           `key:"maxClientsPerAddress" default:"32768" min:"1"`
-	MaxMessageBeforeLogin Size          `key:"maxMessageBeforeLogin" default:"64KiB" min:"4KiB" max:"48MB"`
+	MaxMessageBeforeLogin Size          `key:"maxMessageBeforeLogin" default:"16KiB" min:"4KiB" max:"48MB"`
 	LoginTimeout          time.Duration `key:"loginTimeout" default:"2m" min:"1ms"`
 	HandshakeTimeout      time.Duration `key:"handshakeTimeout" default:"10s" min:"1ms"`
 	MessageTimeout        time.Duration `key:"messageTimeout" default:"2m" min:"1ms"`
