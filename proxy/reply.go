@@ -40,7 +40,9 @@ func (c *client) writeMsg(message buffer.Ref) {
 // write sends one whole message.
 func (c *client) write(message buffer.Ref) {
 	if c.compression.on {
-		message = c.compression.compress(c.router.proxy.buffers, message.B)
+		plain := message
+		message = c.compression.compress(c.router.proxy.buffers, plain.B)
+		message.Inherit(plain) // or a client that does not read would keep memory beyond the limit
 		defer message.Release()
 	}
 	c.conn.Send(message)

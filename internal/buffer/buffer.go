@@ -133,3 +133,10 @@ func (p *Pool) Overdraw(o *Overdraft, size int) (Ref, bool) {
 	r.block.overdraft = o
 	return r, true
 }
+
+// Inherit makes r's block, which replaces from's, the one that gives back its overdraft.
+func (r Ref) Inherit(from Ref) {
+	if r.block != nil && from.block != nil && r.block.overdraft == nil {
+		r.block.overdraft, from.block.overdraft = from.block.overdraft, nil
+	}
+}
