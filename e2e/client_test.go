@@ -23,7 +23,10 @@ type client struct {
 }
 
 type socket struct {
-	conn   *net.TCPConn
+	conn interface {
+		net.Conn
+		CloseWrite() error
+	}
 	lastID int
 }
 

@@ -1,0 +1,61 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+)
+
+// These tests are about what a client that has not logged in can cost the others.
+
+func TestSecureAStrangersPingCannotBreakOthersConnections(t *testing.T) {
+	t.Parallel()
+	a := secureSet(t).proxy(t, secureConfig{relayed: true, limits: "maxMessageBeforeLogin: 1MiB, " + secureUnhurried})
+	user, stranger := a.as(a.user("reader", "read")), a.dial()
+	user.count()
+	stranger.ok("ping", 1)
+	// A server hangs up at a large message before login, which looks like its failure.
+	refusedWith(t, stranger.run("ping", 1, "comment", strings.Repeat("x", 100_000)), secureCodeUnauthorized)
+	user.count()
+	equal(t, "a connection was closed", strings.Contains(a.log(), "closed a server connection"), false)
+	user.ok("ping", 1, "comment", strings.Repeat("x", 100_000))
+}
+
+func TestSecureAStrangerBeginsNoTransaction(t *testing.T) {
+	t.Parallel()
+	a := secureSet(t).proxy(t, secureConfig{relayed: true})
+	stranger := a.dial()
+	stranger.ok("ping", 1)
+	before := a.relay.Sent()
+	// The proxy would remember each for minutes.
+	refusedWith(t, stranger.run(newTransaction().with("ping", 1)...), secureCodeUnauthorized)
+	equal(t, "bytes sent to the server", a.relay.Sent()-before, 0)
+}
+
+func TestSecureALongNameIsNeitherLookedUpNorLogged(t *testing.T) {
+	t.Parallel()
+	a := secureSet(t).proxy(t, secureConfig{relayed: true})
+	long := strings.Repeat("long", 1000)
+	for _, u := range []*secureUser{secureUserOf(a.db, long, "p"), secureUserOf(long, "u", "p")} {
+		c := a.dial()
+		mentions(t, text(u.logIn(c), "errmsg"), "too long")
+		u.begin(c, secureStyle{mechanism: secureSHA256, speculative: true})
+		equal(t, "a challenge came", has(accepted(t, c.reply()), "speculativeAuthenticate"), false)
+	}
+	equal(t, "connections for look-ups", a.pooled(), 0)
+	equal(t, "the name is in the log", strings.Contains(a.log(), "longlong"), false)
+}
+
+func TestSecureAStrangerWhoLeavesKeepsItsPlaceUntilItsLookUpEnds(t *testing.T) {
+	t.Parallel()
+	// Otherwise one address could pile up look-ups without end, by asking and hanging up.
+	a := secureSet(t).proxy(t, secureConfig{plain: true, cluster: "pool: {maxConnections: 2}", limits: "maxClients: 2"})
+	u, sleeper, stranger := a.user("reader", "read"), a.admitted("127.0.0.1"), a.admitted("127.0.0.1")
+	accepted(t, a.user("sleeper", "read").logIn(sleeper))
+	sleeper.on("admin").send("sleep", 1, "lock", "none", "millis", forever)
+	a.awaitRunning(a.admin, "sleep", 1)
+	u.begin(stranger, secureModern)
+	stranger.leave()
+	a.turnedAway("127.0.0.1", "limits.maxClients is 2")
+	a.wake()
+	accepted(t, u.logIn(a.admitted("127.0.0.1")))
+}
