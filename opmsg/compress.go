@@ -106,7 +106,9 @@ var (
 		return d
 	})
 	zstdEncoder = sync.OnceValue(func() *zstd.Encoder {
-		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithZeroFrames(true))
+		// Only as a single segment does a short frame state its size, which some drivers need.
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
+			zstd.WithZeroFrames(true), zstd.WithSingleSegment(true))
 		return e
 	})
 	zlibReaders sync.Pool

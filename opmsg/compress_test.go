@@ -6,6 +6,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/wiremessage"
@@ -44,6 +45,18 @@ func TestCompressionAgreesWithTheDriversBothWays(t *testing.T) {
 			t.Errorf("we cannot read the driver's: %v", err)
 		}
 	})
+}
+
+// PyMongo's usual decoder refuses a frame that does not.
+func TestEveryZstdFrameStatesItsSize(t *testing.T) {
+	for _, padding := range []int{0, 200, 300, 5 << 20} {
+		message := opmsg.AppendMsg(nil, 7, 0, 0, bsoncore.NewDocumentBuilder().AppendBinary("b", 0, make([]byte, padding)).Build())
+		var header zstd.Header
+		err := header.Decode(opmsg.AppendCompressed(nil, message, opmsg.Zstd, -1)[compressedHeaderSize:])
+		if size := len(message) - opmsg.HeaderSize; err != nil || !header.HasFCS || header.FrameContentSize != uint64(size) {
+			t.Errorf("a frame of %d bytes states %d: %v", size, header.FrameContentSize, err)
+		}
+	}
 }
 
 func TestAFalseUncompressedSizeIsRefused(t *testing.T) {
