@@ -85,6 +85,14 @@ func TestDocumentSequencesAreLookedInto(t *testing.T) {
 	}
 }
 
+func TestAThirdSequenceGetsTheServersCode(t *testing.T) {
+	message := opmsg.AppendMsg(nil, 1, 0, 0, doc(t, `{'insert':'c'}`),
+		opmsg.Sequence{Name: []byte("a")}, opmsg.Sequence{Name: []byte("b")}, opmsg.Sequence{Name: []byte("c")})
+	if err := new(Request).Parse(message); err == nil || err.Code != 233 || err.Code.String() != "TooManyDocumentSequences" {
+		t.Errorf("got %#v", err)
+	}
+}
+
 func TestEditsReplaceFieldsAndKeepSequences(t *testing.T) {
 	documents := opmsg.Sequence{Name: []byte("documents"), Documents: opmsg.Documents(doc(t, `{'a':1}`))}
 	_, bodyFirst := parse(t, `{'insert':'c','lsid':{'id':1},'maxTimeMS':500,'$db':'d'}`, documents)

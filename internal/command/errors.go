@@ -44,7 +44,7 @@ const (
 	primarySteppedDown              Code = 189
 	tooManyLogicalSessions          Code = 261
 	notSupportedInTransaction       Code = 263
-	tooManyDocumentSequences        Code = 252
+	tooManyDocumentSequences        Code = 233
 	socketException                 Code = 9001
 	legacyNotPrimary                Code = 10058
 	notWritablePrimary              Code = 10107
