@@ -23,6 +23,7 @@ func Handshake(appName string, extra ...bsoncore.Element) bsoncore.Document {
 	start, doc := bsoncore.AppendDocumentStart(nil)
 	doc = bsoncore.AppendInt32Element(doc, "isMaster", 1)
 	doc = bsoncore.AppendBooleanElement(doc, "helloOk", true)
+	doc = bsoncore.AppendStringElement(doc, "backpressure", "2") // the revision of the overload rules that we follow
 	doc = bsoncore.AppendDocumentElement(doc, "client", client.Build())
 	for _, e := range extra {
 		doc = append(doc, e...)
