@@ -72,7 +72,7 @@ func Judge(reply *command.Reply, server sdam.ServerType) Outcome {
 		return Overloaded
 	case reply.RefusedByDispatcher() && server != sdam.Mongos: // a mongos may be quoting one shard of several
 		return Refused
-	case reply.Interrupted():
+	case reply.Interrupted(), reply.HasLabel(command.RetryableWriteError): // servers add to the codes that get the label
 		return Unknown
 	}
 	return Answered

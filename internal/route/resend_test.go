@@ -114,6 +114,7 @@ func TestOnlyADispatchersExactWordsProveARefusal(t *testing.T) {
 		`{'ok':1,'nErrors':1,'cursor':{'firstBatch':[{'ok':0,'code':11602}]}}`: Unknown,
 		`{'ok':1,'cursor':{'firstBatch':[{'ok':0,'code':11602}]}}`:             Answered,
 		`{'ok':0,'errorLabels':['SystemOverloadedError','RetryableError']}`:    Overloaded,
+		`{'ok':0,'code':90,'errorLabels':['RetryableWriteError']}`:             Unknown,
 		`{'ok':0,'code':462,'errorLabels':['SystemOverloadedError']}`:          Answered,
 	}
 	for _, code := range []int{189, 11600, 11602, 91, 6, 10058} {
