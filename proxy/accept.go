@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -151,10 +152,11 @@ func (a *arrival) secure(ctx context.Context) error {
 		a.log.Warn("a renewed TLS file is unusable, so its last good contents stay in use", zap.Error(err))
 	}
 	secured, err := transport.Secure(ctx, a.conn, tls.Server, settings)
-	if err == nil {
-		a.conn = secured
+	if err != nil {
+		return fmt.Errorf("TLS handshake: %w", err)
 	}
-	return err
+	a.conn = secured
+	return nil
 }
 
 func (a *arrival) enroll(rt *router) {

@@ -18,10 +18,12 @@ func (r *request) admit() {
 		r.finish()
 	case kind.Local():
 		r.serveLocally()
-	case c.mustLogIn() && !r.cmd.Info.BeforeLogin:
+	case r.needsLogin():
 		r.reject(command.LoginRequired(r.cmd.Name))
 	case settings.ReadOnly && !r.cmd.OnlyReads():
 		r.reject(command.Errorf(command.IllegalOperation, "this port is read-only, and this %.64s is not known to be a read", r.cmd.Name))
+	case r.sendsElsewhere():
+		r.fail(command.ShutdownInProgress, "the proxy is shutting down")
 	case kind == command.KillCursors:
 		r.killCursors()
 	case kind == command.GetMore:

@@ -37,6 +37,9 @@ type client struct {
 	gone        bool        // it has hung up; what it sent without waiting may remain
 	dismissed   bool
 	spoke       bool // it has sent a message since shutdown last looked
+	balanced    bool // its hello said loadBalanced
+	midway      bool // see leavesMidway
+	told        bool // see sendsElsewhere
 }
 
 func newClient(conn transport.Conn, rt *router, l *listener, peer netip.AddrPort) *client {
@@ -93,7 +96,7 @@ func (c *client) proceed() {
 		c.runTranslated()
 	default:
 		c.conn.Resume()
-		if c.router.closingIdle && c.idle() {
+		if c.router.closingIdle && c.dispensable() {
 			c.conn.Close()
 		}
 	}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -45,7 +46,8 @@ type view struct {
 	face    hello.Face
 	version sdam.TopologyVersion // rises when face or leaving changes
 	leaving bool
-	paused  bool
+	// Requests are held while either of these is set, and each is undone on its own.
+	paused, switching bool
 }
 
 func newCluster(p *Proxy, cfg *config.Cluster) *cluster {
@@ -99,6 +101,13 @@ func (c *cluster) change(edit func(*view)) {
 	}
 }
 
+func (v *view) holding() bool { return v.paused || v.switching }
+
+// holdLimit is how long a request may be held.
+func (v *view) holdLimit() time.Duration {
+	return cmp.Or(v.config.Hold.MaxTime, v.deployment.options.ServerSelectionTimeout)
+}
+
 // lowestFace counts a member that is down by what it last said, so that the
 // face neither flaps nor becomes unusable.
 func lowestFace(members []*member, fallback hello.Face) (face hello.Face) {
@@ -119,11 +128,16 @@ const firstContactWait = 2 * time.Second
 func (p *Proxy) awaitFirstContact() {
 	deadline := time.Now().Add(firstContactWait)
 	for _, c := range p.clusters {
-		for time.Now().Before(deadline) && slices.ContainsFunc(c.view.Load().description.Servers, unchecked) {
-			time.Sleep(2 * time.Millisecond)
-		}
+		c.view.Load().deployment.awaitFirstContact(deadline)
+		c.refresh()
 	}
 	p.onLoops(func(*worker) {}) // the views are adopted before this runs
+}
+
+func (d *deployment) awaitFirstContact(deadline time.Time) {
+	for time.Now().Before(deadline) && slices.ContainsFunc(d.topology.Description().Servers, unchecked) {
+		time.Sleep(steeringPoll)
+	}
 }
 
 func unchecked(s sdam.Server) bool { return !s.Type.Known() && s.Err == nil }

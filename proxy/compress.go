@@ -39,7 +39,7 @@ func (c *client) inflate(message buffer.Ref) {
 		c.refuseMessage(inner.Header, err)
 		return
 	}
-	plain, ok := c.roomFor(int(inner.Header.Length))
+	plain, ok := c.router.proxy.roomFor(int(inner.Header.Length), &c.router.proxy.inflating.request)
 	if !ok {
 		c.awaitRoom(c.router.proxy.buffers.Keep(message))
 		return
@@ -63,12 +63,14 @@ func (c *client) mayInflate(inner opmsg.Compressed) error {
 	return nil
 }
 
-func (c *client) roomFor(size int) (buffer.Ref, bool) {
-	p := c.router.proxy
+// overdrafts are for inflating. A reply has its own, since its request may hold the other.
+type overdrafts struct{ request, reply buffer.Overdraft }
+
+func (p *Proxy) roomFor(size int, overdraft *buffer.Overdraft) (buffer.Ref, bool) {
 	if size < smallInflated || p.buffers.Fits(size) {
 		return p.buffers.Get(size), true
 	}
-	return p.buffers.Overdraw(&p.inflateOverdraft, size)
+	return p.buffers.Overdraw(overdraft, size)
 }
 
 func (c *client) awaitRoom(message buffer.Ref) {
@@ -112,9 +114,14 @@ func (u *upstream) writeCompressed(parts []buffer.Ref) {
 }
 
 func (u *upstream) inflate(message buffer.Ref) {
+	p := u.router.proxy
 	inner, err := opmsg.ParseCompressed(message.B)
 	if err == nil {
-		plain := u.router.proxy.buffers.Get(int(inner.Header.Length))
+		plain, ok := p.roomFor(int(inner.Header.Length), &p.inflating.reply)
+		if !ok {
+			u.awaitRoom(p.buffers.Keep(message))
+			return
+		}
 		defer plain.Release()
 		if plain.B, err = inner.AppendInflated(plain.B); err == nil {
 			u.Message(plain)
@@ -122,4 +129,22 @@ func (u *upstream) inflate(message buffer.Ref) {
 		}
 	}
 	u.Ended(fmt.Errorf("the server's reply is damaged: %w", err))
+}
+
+// awaitRoom keeps a stream's later replies behind the one that waits.
+func (u *upstream) awaitRoom(message buffer.Ref) {
+	u.inflating = true
+	u.conn.Hold()
+	u.router.loop.After(inflateRetry, func() {
+		defer message.Release()
+		if u.inflating = false; u.closed {
+			return
+		}
+		u.inflate(message)
+		r := u.request
+		awaitsReader := r != nil && r.history.Streamed && r.client.conn.Backlogged()
+		if !u.inflating && !awaitsReader {
+			u.conn.Resume()
+		}
+	})
 }

@@ -95,7 +95,7 @@ type orphan struct {
 
 func (o *orphan) kill() {
 	rt := o.router
-	if rt.view.deployment != o.deployment {
+	if !o.deployment.sameServers(rt.view.deployment) {
 		return
 	}
 	rt.call(o.user, o.command, o.server, func(reply []byte) {

@@ -85,6 +85,9 @@ func newDeployment(c *cluster, options *uri.Options, t topology, n network) *dep
 	return d
 }
 
+// sameServers reports whether two deployments are one cluster under two URIs. Only those share pins.
+func (d *deployment) sameServers(other *deployment) bool { return d.pins == other.pins }
+
 func (d *deployment) start() { d.network.watch(d.ctx, d.cluster.refresh) }
 
 func (c *cluster) logEvent(e sdam.Event) {

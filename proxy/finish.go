@@ -26,6 +26,9 @@ func (r *request) pass(message buffer.Ref, reply *command.Reply, outcome route.O
 	if clock := r.deployment.clock; clock != nil {
 		clock.Learn(reply.Body)
 	}
+	if c := r.client; c != nil && c.balanced {
+		c.midway = r.leavesMidway(reply)
+	}
 	r.countReply(reply, outcome)
 	if body := r.disguise(reply, outcome); body != nil {
 		r.answer(body)

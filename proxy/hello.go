@@ -25,6 +25,7 @@ func (r *request) hello() {
 	if h.Client != nil && c.introduction() == (hello.Client{}) {
 		c.intro = unique.Make(*h.Client)
 	}
+	c.balanced = c.balanced || h.LoadBalanced
 	h.Streams = h.Streams && !r.cmd.Unacknowledged()
 	r.greeting = &greeting{Request: h}
 	if h.Awaitable {
@@ -50,7 +51,8 @@ func (r *request) greet() {
 	r.stopTimer()
 	r.node.Remove()
 	g, v := r.greeting, r.router.view
-	if v.leaving {
+	// A loadBalanced handshake has a request waiting behind it, which would fail.
+	if v.leaving && (!g.LoadBalanced || g.Awaitable) {
 		r.answer(hello.Leaving(v.version))
 		return
 	}

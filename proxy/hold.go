@@ -99,11 +99,7 @@ func (r *request) beginWaiting(now time.Duration) {
 	if r.patience != 0 {
 		return
 	}
-	v := r.router.view
-	limit := v.config.Hold.MaxTime
-	if limit == 0 {
-		limit = v.deployment.options.ServerSelectionTimeout
-	}
+	limit := r.router.view.holdLimit()
 	if r.bound != "" && !r.stopsAtPause() && (r.history.ChangeStream || r.cmd.InTransaction || r.cmd.Kind == command.KillCursors) {
 		limit = min(limit, briefPatience)
 	}

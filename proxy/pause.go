@@ -28,7 +28,7 @@ func (p *Proxy) named(name string) (*cluster, error) {
 
 // stopsAtPause reports whether the request is new work for a paused cluster.
 func (r *request) stopsAtPause() bool {
-	return r.router.view.paused && !r.running && r.client != nil && !r.unblocksOthers()
+	return r.router.view.holding() && !r.running && r.client != nil && !r.unblocksOthers()
 }
 
 // Pause holds a cluster's new requests, and returns once those running and the
@@ -39,7 +39,8 @@ func (p *Proxy) Pause(ctx context.Context, cluster string) error {
 	if err != nil {
 		return err
 	}
-	return c.pause(ctx)
+	c.setPaused(true)
+	return c.awaitQuiet(ctx)
 }
 
 // Resume releases the requests that Pause has held.
@@ -60,13 +61,13 @@ func (c *cluster) setPaused(paused bool) {
 	})
 }
 
-func (c *cluster) pause(ctx context.Context) error {
-	c.setPaused(true)
+// awaitQuiet waits for the work that was under way when requests began to be held.
+func (c *cluster) awaitQuiet(ctx context.Context) error {
 	var left status.Work
-	if err := c.poll(ctx, func() bool { left = c.work(); return left == status.Work{} || !c.view.Load().paused }); err != nil {
+	if err := c.poll(ctx, func() bool { left = c.work(); return left == status.Work{} || !c.view.Load().holding() }); err != nil {
 		return fmt.Errorf("%d requests are still running and %d transactions are still open: %w", left.RunningRequests, left.OpenTransactions, err)
 	}
-	if !c.view.Load().paused {
+	if !c.view.Load().holding() {
 		return errors.New("the cluster was resumed meanwhile")
 	}
 	return nil
@@ -93,7 +94,7 @@ func (c *cluster) poll(ctx context.Context, done func() bool) error {
 }
 
 // Switchover pauses a cluster, steps its primary down and waits for the next.
-// Whatever fails, it then resumes the cluster, unless that was paused before.
+// Whatever fails, it then resumes the cluster, unless Pause holds that too.
 func (p *Proxy) Switchover(ctx context.Context, cluster string) (result status.Switchover, err error) {
 	c, err := p.named(cluster)
 	if err != nil {
@@ -108,9 +109,8 @@ func (p *Proxy) Switchover(ctx context.Context, cluster string) (result status.S
 	if !ok || v.description.Type != sdam.ReplicaSetWithPrimary {
 		return result, fmt.Errorf("a switchover needs a replica set with a primary, and the topology is %v", v.description)
 	}
-	if !v.paused {
-		defer c.setPaused(false)
-	}
+	c.change(func(v *view) { v.switching = true })
+	defer c.change(func(v *view) { v.switching = false })
 	result.From = old.Address
 	result.To, err = c.handOver(ctx, old)
 	result.PausedSeconds = time.Since(began).Seconds()
@@ -119,7 +119,10 @@ func (p *Proxy) Switchover(ctx context.Context, cluster string) (result status.S
 }
 
 func (c *cluster) handOver(ctx context.Context, old *sdam.Server) (next string, _ error) {
-	if err := c.pause(ctx); err != nil {
+	// Slow work must not use up the time that held requests may wait: the election needs some too.
+	brief, cancel := context.WithTimeout(ctx, c.view.Load().holdLimit()/2)
+	defer cancel()
+	if err := c.awaitQuiet(brief); err != nil {
 		return "", fmt.Errorf("the primary was not stepped down: %w", err)
 	}
 	if err := c.stepDown(ctx, old.Address); err != nil {

@@ -12,16 +12,12 @@ import (
 // plan chooses a server, or holds the request until there is one.
 func (r *request) plan() {
 	rt := r.router
-	if r.deployment != nil && r.deployment != rt.view.deployment {
-		r.fail(command.HostUnreachable, "the cluster's URI was changed")
+	if r.deployment != nil && !r.deployment.sameServers(rt.view.deployment) {
+		r.reject(route.Moved(&r.history))
 		return
 	}
 	if r.user.void.Load() {
-		r.fail(command.AuthenticationFailed, "the user was dropped or its password changed; log in again")
-		return
-	}
-	if r.stopsAtPause() {
-		r.hold(0)
+		r.failVoid()
 		return
 	}
 	index, err := r.choose()
@@ -40,12 +36,27 @@ func (r *request) plan() {
 	}
 }
 
+// failVoid ends a request whose login no longer holds. A driver repeats a read or
+// a numbered write after a hang-up, with a new login, but not after a refusal.
+func (r *request) failVoid() {
+	if class := r.history.Class; r.client != nil && !r.client.translating() && !r.history.Sent() &&
+		(class == route.Read || class == route.NumberedWrite && !r.history.OwnNumber) {
+		r.client.dismissed = true
+		r.finish()
+		return
+	}
+	r.fail(command.AuthenticationFailed, "the user was dropped or its password changed; log in again")
+}
+
 func (r *request) choose() (int, *command.Error) {
 	rt := r.router
-	if r.search != nil && r.bound == "" && !r.beginSearch() {
+	if r.stopsAtPause() || r.search != nil && r.bound == "" && !r.beginSearch() {
 		return route.None, nil
 	}
 	if r.bound == "" {
+		if clock := rt.view.deployment.clock; clock != nil && clock.NeedsPrimary(&r.cmd) {
+			r.aim.NeedsPrimary = true
+		}
 		return rt.planner.Choose(&r.cmd, &r.aim)
 	}
 	// A bound request goes whatever its server's role is now: a cursor

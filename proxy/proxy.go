@@ -36,12 +36,14 @@ type Proxy struct {
 	listeners []*listener
 	processID bson.ObjectID // of the proxy's own topologyVersion
 
-	config           atomic.Pointer[config.Config]
-	started          time.Time
-	reloading        sync.Mutex
-	subscribers      subscribers
-	gate             gate
-	inflateOverdraft buffer.Overdraft
+	config      atomic.Pointer[config.Config]
+	started     time.Time
+	reloading   sync.Mutex
+	subscribers subscribers
+	gate        gate
+	inflating   overdrafts
+
+	toldSessions sync.Map // at most one for each client; see sendsElsewhere
 
 	lastClientID atomic.Int32
 	lastUserID   atomic.Uint64

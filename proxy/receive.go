@@ -11,7 +11,7 @@ import (
 // Message is the first step of the path: receive.
 func (c *client) Message(message buffer.Ref) {
 	c.conn.Hold()
-	c.spoke = true
+	c.spoke, c.midway = true, false
 	header, _ := opmsg.ParseHeader(message.B) // the transport has checked it
 	c.replyTo = header.RequestID
 	if c.compression.on = false; header.OpCode == opmsg.OpCompressed {

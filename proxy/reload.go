@@ -1,15 +1,19 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/sdam"
 )
 
 // Reload applies a changed config, and drops no client but those whose login it
@@ -39,7 +43,8 @@ func (p *Proxy) Reload(cfg *config.Config) error {
 	return nil
 }
 
-// prepareMoves does all that can fail: it makes a deployment for each changed URI.
+// prepareMoves does all that can fail: it starts a deployment for each changed
+// URI, and gives that a moment to find its servers before any request needs them.
 func (p *Proxy) prepareMoves(cfg *config.Config) (map[*cluster]*deployment, error) {
 	moves := map[*cluster]*deployment{}
 	for i := range cfg.Clusters {
@@ -55,14 +60,47 @@ func (p *Proxy) prepareMoves(cfg *config.Config) (map[*cluster]*deployment, erro
 			}
 			return nil, fmt.Errorf("cluster %s: %w", c.name, err)
 		}
-		d.clock, moves[c] = route.NewClock(time.Now()), d
+		moves[c] = d
+	}
+	for _, d := range moves {
+		d.start()
+	}
+	deadline := time.Now().Add(firstContactWait)
+	for c, d := range moves {
+		d.awaitFirstContact(deadline)
+		if old := c.view.Load(); overlap(old.description, d.topology.Description()) {
+			if d.clock = old.deployment.clock; !changesUser(old, d) {
+				d.pins = old.deployment.pins
+			}
+		} else {
+			d.clock = route.NewClock(time.Now())
+		}
 	}
 	return moves, nil
 }
 
-// reconfigure applies a cluster's settings, and moves it to next unless that is nil.
+// changesUser reports whether clients' requests may run as another user on next. That is a
+// move too: sessions belong to their user, so a server would apply a repeat as a new write.
+func changesUser(now *view, next *deployment) bool {
+	was, is := now.deployment.options, next.options
+	return now.config.Auth.Mode == config.AuthShared &&
+		(is.Username != was.Username || is.AuthSource != was.AuthSource || is.Username == "") // a certificate names it then
+}
+
+// overlap reports whether next names a server that is serving now, as it does
+// when only a URI's options, account or seeds have changed.
+func overlap(now, next *sdam.Description) bool {
+	return (now.SetName == next.SetName || now.SetName == "" || next.SetName == "") &&
+		slices.ContainsFunc(now.Servers, func(s sdam.Server) bool {
+			_, named := next.Server(s.Address)
+			return named && s.Type.DataBearing()
+		})
+}
+
+// reconfigure applies a cluster's settings, and moves it to next, which has
+// been started, unless that is nil.
 func (c *cluster) reconfigure(cfg *config.Cluster, next *deployment) {
-	old := c.view.Load()
+	old := c.view.Load().deployment
 	c.directory.list(&cfg.Auth)
 	c.change(func(v *view) {
 		if v.config = cfg; next != nil {
@@ -71,14 +109,15 @@ func (c *cluster) reconfigure(cfg *config.Cluster, next *deployment) {
 		}
 	})
 	if next != nil {
-		c.log.Info("discovering the cluster anew", zap.Stringer("uri", cfg.Upstream))
-		next.start()
-		c.proxy.background.Go(func() { c.leave(old.deployment) })
+		c.log.Info("using the URI anew", zap.Stringer("uri", cfg.Upstream), zap.Bool("anotherCluster", !next.sameServers(old)))
+		c.proxy.background.Go(func() { c.leave(old) })
 	}
 	if next != nil || cfg.Auth.Mode == config.AuthUsers {
 		c.recheckUsers()
 	}
 }
+
+var errMoved = errors.New("the cluster's URI was changed")
 
 // leave closes a deployment once the requests that were sent to it have ended.
 func (c *cluster) leave(d *deployment) {
@@ -86,10 +125,26 @@ func (c *cluster) leave(d *deployment) {
 	for busy := true; busy && c.proxy.ctx.Err() == nil; time.Sleep(drainPoll) {
 		busy = false
 		c.proxy.onLoops(func(w *worker) {
-			for _, m := range c.routers[w.index].departed {
-				busy = busy || m.deployment == d && m.local[w.index].requests > 0
+			rt := c.routers[w.index]
+			for _, m := range rt.departed {
+				if m.deployment == d && m.local[w.index].requests > 0 {
+					busy = true
+					rt.endForeignStreams(m)
+				}
 			}
 		})
+	}
+}
+
+// endForeignStreams cuts the exhaust streams from another cluster, which might never end.
+func (rt *router) endForeignStreams(m *member) {
+	if m.deployment.sameServers(rt.view.deployment) {
+		return
+	}
+	for _, slot := range m.pool.Busy(rt.index) {
+		if u := slot.Link.(*upstream); u.request != nil && u.request.history.Streamed {
+			u.cut(errMoved)
+		}
 	}
 }
 
@@ -124,16 +179,27 @@ func (c *cluster) replace(d *deployment) (done bool) {
 		return false
 	}
 	next.clock, next.pins = d.clock, d.pins
+	next.start()
 	c.reconfigure(v.config, next)
 	return true
 }
 
-// recheckUsers closes the clients whose logins no longer hold.
+// recheckWait bounds how long a reload waits for a cluster that does not answer.
+const recheckWait = 10 * time.Second
+
+// recheckUsers closes the clients whose logins no longer hold. It waits for the
+// verdicts, so that a resume sends no request with a key that is void.
 func (c *cluster) recheckUsers() {
-	rt := c.routers[0]
+	rt, names := c.routers[0], c.directory.doubtAll()
+	var checked atomic.Int64
 	rt.loop.Post(func() {
-		for _, name := range c.directory.doubtAll() {
-			c.directory.recheck(rt, name)
+		for _, name := range names {
+			c.directory.lookUp(rt, name, func(record) { checked.Add(1) })
 		}
 	})
+	ctx, cancel := context.WithTimeout(c.proxy.ctx, recheckWait)
+	defer cancel()
+	if c.poll(ctx, func() bool { return checked.Load() == int64(len(names)) }) != nil {
+		c.log.Warn("the users who are logged in have yet to be checked again")
+	}
 }

@@ -62,13 +62,13 @@ func (r *request) stillWanted(u *upstream, edits *command.Edits) bool {
 func (r *request) adapt(edits *command.Edits) {
 	rt, h := r.router, &r.history
 	edits.ReadPreference = r.cmd.DefaultPreference
-	h.Class = rt.planner.Adapt(&r.cmd, h.Class, r.server.Type, edits)
+	rt.planner.Adapt(&r.cmd, h, r.server.Type, edits)
 	if h.Class == route.OtherWrite && r.mayNumber() {
 		r.number, h.Class, h.OwnNumber = r.user.sessions[rt.index].Take(), route.NumberedWrite, true
 	}
 	edits.Number = r.number
 	if clock := r.member.deployment.clock; clock != nil {
-		edits.StripTime = clock.Foreign(r.cmd.Body)
+		clock.Adapt(&r.cmd, edits)
 	}
 	edits.Majority = h.NeedsMajority()
 }

@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/internal/route"
 )
 
 const (
@@ -23,10 +26,10 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 	drain := p.config.Load().Shutdown
 	ctx, cancel := context.WithTimeout(ctx, drain.Timeout)
 	defer cancel()
+	p.closeListeners() // first, so that whoever hears of the shutdown cannot come back here
 	for _, c := range p.clusters {
 		c.change(func(v *view) { v.leaving = true })
 	}
-	p.closeListeners()
 	began, looked := time.Now(), time.Time{}
 	for {
 		closeQuiet, closeIdle := time.Since(looked) >= quietTime, time.Since(began) >= drain.Grace
@@ -53,7 +56,7 @@ func (p *Proxy) dismissClients(quiet, idle bool) (clients, requests int) {
 	p.onLoops(func(w *worker) {
 		if w.closingIdle = idle; quiet || idle {
 			w.clients.Each(func(c *client) {
-				if c.idle() && (idle || !c.spoke) {
+				if c.dispensable() && (idle || !c.spoke && !c.balanced) {
 					c.conn.Close()
 				}
 				c.spoke = !c.idle()
@@ -65,6 +68,32 @@ func (p *Proxy) dismissClients(quiet, idle bool) (clients, requests int) {
 		}
 	})
 	return clients, requests
+}
+
+// dispensable reports whether closing the client would break nothing that is under way.
+func (c *client) dispensable() bool { return c.idle() && !c.midway }
+
+// sendsElsewhere reports whether the request is the one by which a loadBalanced
+// client, which has no monitor, hears of the shutdown. It is a write that its driver
+// will repeat, after dropping its connections to this instance. A driver repeats
+// only once, so no session is told twice.
+func (r *request) sendsElsewhere() bool {
+	if c := r.client; !c.balanced || c.told || !r.router.view.leaving || r.history.Class != route.NumberedWrite {
+		return false
+	}
+	_, before := r.router.proxy.toldSessions.LoadOrStore(r.cmd.Session, nil)
+	r.client.told = !before
+	return !before
+}
+
+// leavesMidway reports whether, after this reply, a loadBalanced client's
+// connection is the only one on which its driver will go on with a cursor or a
+// transaction. A cursor that waits for data has no end to wait for.
+func (r *request) leavesMidway(reply *command.Reply) bool {
+	if r.cmd.InTransaction {
+		return r.history.Class != route.Commit && r.history.Class != route.Abort
+	}
+	return reply.CursorID != 0 && !r.cmd.Tailable && !r.cmd.ChangeStream && !r.waits
 }
 
 func (p *Proxy) closeListeners() {

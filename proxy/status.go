@@ -33,7 +33,7 @@ func (c *cluster) status(now time.Time) status.Cluster {
 	v := c.view.Load()
 	s := status.Cluster{
 		Name: c.name, Topology: v.description.Type.String(), SetName: v.description.SetName,
-		Writable: selector.HasWritableServer(v.description), Paused: v.paused, Members: describeMembers(v.description),
+		Writable: selector.HasWritableServer(v.description), Paused: v.holding(), Members: describeMembers(v.description),
 		RefusedClients: c.refusedClients.Load(), Users: c.directory.users(), Work: c.work(),
 		HeldRequests: c.heldRequests.Load(), HeldBytes: c.heldBytes.Load(),
 		Cursors: v.deployment.pins.Cursors.Count(func(pin route.Cursor) bool { return !pin.Lost }),

@@ -33,6 +33,7 @@ type upstream struct {
 	cancelDial  context.CancelFunc
 	closed      bool
 	compression compression // set before connected
+	inflating   bool        // a compressed reply waits for memory
 
 	request *request // whose reply is outstanding
 	serving *client  // while a reply is being settled

@@ -20,6 +20,11 @@ func ClusterTime(body []byte) (at time.Time, key int64, ok bool) {
 	return time.Unix(int64(binary.LittleEndian.Uint32(stamp.Data[4:])), 0), key, true
 }
 
+// IsCausal reports whether a request must see what its session has seen before.
+func IsCausal(body []byte) bool {
+	return bsonwalk.Lookup(bsonwalk.Lookup(body, "readConcern").Document(), "afterClusterTime").Present()
+}
+
 // appendTimeless appends a readConcern without its afterClusterTime, which a
 // server refuses if it has not been shown that time.
 func appendTimeless(dst, concern []byte) []byte {

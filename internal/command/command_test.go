@@ -166,6 +166,8 @@ func TestMaskingLeavesNothingThatMarksTheProxyDown(t *testing.T) {
 	} {
 		wantDoc(t, replyOf(t, strings.Replace(shape, "F", fault, 1)).Masked(m), strings.Replace(shape, "F", masked, 1))
 	}
+	wantDoc(t, replyOf(t, `{'ok':1,'writeConcernError':{'code':6,'codeName':'X'}}`).Masked(Mask{Final: true}),
+		`{'ok':1,'writeConcernError':{'code':11601,'codeName':'Interrupted'}}`)
 	m.Add = []string{"Added"}
 	wantDoc(t, replyOf(t, `{'topologyVersion':{},'errorLabels':['Kept','Stripped','Added'],'ok':0}`).Masked(m), `{'ok':0,'errorLabels':['Kept','Added']}`)
 	wantDoc(t, replyOf(t, `{'ok':0,'code':2,'errmsg':'no'}`).Masked(Mask{Note: "note: ", Doubt: true}), `{'ok':0,'code':2,'errmsg':'note: no'}`)

@@ -35,6 +35,7 @@ const (
 	ExceededTimeLimit             Code = 262
 	MechanismUnavailable          Code = 334
 	UnsupportedOpQueryCommand     Code = 352
+	Interrupted                   Code = 11601
 
 	hostNotFound                    Code = 7
 	networkTimeout                  Code = 89
@@ -66,6 +67,7 @@ var codeNames = map[Code]string{
 	ExceededMemoryLimit: "ExceededMemoryLimit", IncompatibleServerVersion: "IncompatibleServerVersion",
 	ExceededTimeLimit: "ExceededTimeLimit", MechanismUnavailable: "MechanismUnavailable",
 	UnsupportedOpQueryCommand: "UnsupportedOpQueryCommand", tooManyDocumentSequences: "TooManyDocumentSequences",
+	Interrupted: "Interrupted",
 }
 
 func (c Code) String() string {
@@ -80,6 +82,7 @@ const (
 	RetryableWriteError        = "RetryableWriteError"
 	TransientTransactionError  = "TransientTransactionError"
 	ResumableChangeStreamError = "ResumableChangeStreamError"
+	UnknownCommitResult        = "UnknownTransactionCommitResult"
 	NoWritesPerformed          = "NoWritesPerformed"
 	RetryableError             = "RetryableError"
 	SystemOverloadedError      = "SystemOverloadedError"

@@ -15,6 +15,8 @@ type Mask struct {
 	Note       string   // put before the message of each error that a failover caused
 	// Doubt extends Note to any error at the top level, which would otherwise say that nothing happened.
 	Doubt bool
+	// Final gives a failover's errors a code at which no driver repeats a write.
+	Final bool
 }
 
 // Old drivers look for these phrases whatever the code is.
@@ -82,14 +84,18 @@ func (m Mask) fault(doc []byte) []byte {
 	if !f.interrupts() {
 		return doc
 	}
+	code, recode := HostUnreachable, f.changesState()
+	if m.Final {
+		code, recode = Interrupted, true
+	}
 	return rebuild(nil, doc, func(dst []byte, w *bsonwalk.Walker) []byte {
 		switch {
 		case w.Is("errmsg"):
 			return bsoncore.AppendStringElement(dst, "errmsg", m.Note+reword(string(f.Message)))
-		case w.Is("code") && f.changesState():
-			return bsoncore.AppendInt32Element(dst, "code", int32(HostUnreachable))
-		case w.Is("codeName") && f.changesState():
-			return bsoncore.AppendStringElement(dst, "codeName", HostUnreachable.String())
+		case w.Is("code") && recode:
+			return bsoncore.AppendInt32Element(dst, "code", int32(code))
+		case w.Is("codeName") && recode:
+			return bsoncore.AppendStringElement(dst, "codeName", code.String())
 		case w.Is("topologyVersion"):
 			return dst
 		}

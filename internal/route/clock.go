@@ -31,10 +31,18 @@ func NewClock(moved time.Time) *Clock {
 	return c
 }
 
-// Foreign reports whether a request's $clusterTime may be the old cluster's.
-func (c *Clock) Foreign(request []byte) bool {
-	_, foreign := c.unknownKey(request)
-	return foreign
+// NeedsPrimary reports whether a read is about to lose its afterClusterTime.
+// Without that, only the primary is sure to have its session's writes.
+func (c *Clock) NeedsPrimary(r *command.Request) bool {
+	_, foreign := c.unknownKey(r.Body)
+	return foreign && r.ReadPreference.Present() && !r.InTransaction && command.IsCausal(r.Body)
+}
+
+// Adapt sets the edits for a request whose $clusterTime may be the old cluster's.
+func (c *Clock) Adapt(r *command.Request, edits *command.Edits) {
+	if _, edits.StripTime = c.unknownKey(r.Body); edits.StripTime && c.NeedsPrimary(r) {
+		edits.ReadPreference = primaryPreferred // a mongos chooses for itself
+	}
 }
 
 func (c *Clock) unknownKey(body []byte) (int64, bool) {

@@ -175,14 +175,15 @@ func IndexOf(d *sdam.Description, address string) int {
 
 var primaryPreferred = bsoncore.NewDocumentBuilder().AppendString("mode", "primaryPreferred").Build()
 
-// Adapt sets the edits that a server of the given type needs, and returns the
-// class that r has there.
-func (p *Planner) Adapt(r *command.Request, class Class, server sdam.ServerType, edits *command.Edits) Class {
+// Adapt sets the edits that a server of the given type needs, and the class that r has there.
+func (p *Planner) Adapt(r *command.Request, h *History, server sdam.ServerType, edits *command.Edits) {
 	switch {
 	case server == sdam.Standalone && r.HasTxnNumber && !r.InTransaction:
-		edits.StripNumber = true // drivers number their writes for what looks like a mongos
-		if class == NumberedWrite {
-			return OtherWrite
+		// Drivers number their writes for what looks like a mongos. A repeat
+		// keeps its number, and is refused: only that made it safe.
+		edits.StripNumber = h.Class != NumberedWrite || !h.MayHaveRun()
+		if edits.StripNumber && h.Class == NumberedWrite {
+			h.Class, h.LostNumber = OtherWrite, true
 		}
 	case p.description.Type == sdam.Single && r.Kind != command.Write && r.Kind != command.GetMore && !r.InTransaction:
 		if c, _ := p.choiceFor(r, &Aim{}); c.preference.Mode == selector.Primary {
@@ -191,5 +192,4 @@ func (p *Planner) Adapt(r *command.Request, class Class, server sdam.ServerType,
 			}
 		}
 	}
-	return class
 }

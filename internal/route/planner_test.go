@@ -65,8 +65,19 @@ func TestTheCacheFollowsTheDescriptionAndStaysBounded(t *testing.T) {
 
 func TestAStandaloneGetsNoNumberAndSoNoRepeat(t *testing.T) {
 	r, edits := request(t, `{'insert':'c','txnNumber':1}`), command.Edits{}
-	if class := plannerOf(describe(sdam.Single, 25, sdam.Standalone)).Adapt(r, Classify(r), sdam.Standalone, &edits); class != OtherWrite || !edits.StripNumber {
-		t.Errorf("class %d, edits %+v", class, edits)
+	h := after(Classify(r))
+	plannerOf(describe(sdam.Single, 25, sdam.Standalone)).Adapt(r, h, sdam.Standalone, &edits)
+	if h.Class != OtherWrite || !h.LostNumber || !edits.StripNumber {
+		t.Errorf("history %+v, edits %+v", h, edits)
+	}
+}
+
+func TestARepeatKeepsItsNumberOnAMemberThatCameBackAsAStandalone(t *testing.T) {
+	r, edits := request(t, `{'insert':'c','txnNumber':1}`), command.Edits{}
+	h := after(Classify(r), Unknown)
+	plannerOf(describe(sdam.Single, 25, sdam.Standalone)).Adapt(r, h, sdam.Standalone, &edits)
+	if h.Class != NumberedWrite || edits.StripNumber {
+		t.Errorf("history %+v, edits %+v", h, edits)
 	}
 }
 

@@ -9,9 +9,16 @@ const (
 	outcomeUnknown = "the outcome is unknown: the request may have been applied, in whole or in part"
 )
 
+// final is the code for a write that its driver must not repeat. Leaving out the
+// label is not enough: below wire version 9, drivers go by the code.
+const final = command.Interrupted
+
 // Failure returns the error for a request that the proxy gives up on with no
 // reply to pass on. It never suggests that nothing happened unless that is sure.
 func Failure(h *History, code command.Code, cause string) *command.Error {
+	if h.LostNumber && h.MayHaveRun() {
+		code = final
+	}
 	e := command.Errorf(code, "%s; %s", cause, consequence(h))
 	e.Labels = labels(h)
 	if code == command.MaxTimeMSExpired && h.Class != FirstStatement && h.Class != LaterStatement {
@@ -19,6 +26,16 @@ func Failure(h *History, code command.Code, cause string) *command.Error {
 	}
 	if len(e.Labels) > 0 && h.Class == NumberedWrite && !h.MayHaveRun() {
 		e.Labels = append(e.Labels, command.NoWritesPerformed)
+	}
+	return e
+}
+
+// Moved returns the error for a request whose cluster has been replaced. Nothing
+// invites a driver to repeat on the new one what the old one may have applied.
+func Moved(h *History) *command.Error {
+	e := Failure(h, command.HostUnreachable, "the cluster's URI was changed")
+	if h.MayHaveRun() && (h.Class == NumberedWrite && !h.OwnNumber || h.Class == Commit) {
+		e.Code, e.Labels = final, nil
 	}
 	return e
 }
@@ -44,7 +61,9 @@ func labels(h *History) []string {
 		if !h.OwnNumber {
 			return []string{command.RetryableWriteError}
 		}
-	case Commit, Abort:
+	case Commit: // some drivers add the second only for the codes that they know
+		return []string{command.RetryableWriteError, command.UnknownCommitResult}
+	case Abort:
 		return []string{command.RetryableWriteError}
 	case FirstStatement, LaterStatement:
 		return []string{command.TransientTransactionError}
@@ -70,7 +89,7 @@ func MaskFor(h *History, last Outcome) (m command.Mask) {
 	}
 	if h.MayHaveRun() && (h.Class == NumberedWrite || h.Class == OtherWrite) {
 		m.Strip = append(m.Strip, command.NoWritesPerformed, command.RetryableError)
-		m.Note, m.Doubt = "mongoroute: "+outcomeUnknown+": ", true
+		m.Note, m.Doubt, m.Final = "mongoroute: "+outcomeUnknown+": ", true, h.LostNumber
 	}
 	return m
 }

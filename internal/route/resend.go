@@ -111,6 +111,9 @@ type History struct {
 	// OwnNumber is set once the proxy has numbered the write. It is never unset
 	// after an unknown outcome.
 	OwnNumber bool
+	// LostNumber is set once the client's number has been taken off the write.
+	// Its driver still believes that a repeat is safe.
+	LostNumber bool
 	// Streamed is set once a reply has been passed on.
 	Streamed bool
 	// ChangeStream marks a getMore that is, or may be, a change stream's.

@@ -151,14 +151,27 @@ func TestAFailureSaysHowFarTheRequestGot(t *testing.T) {
 		{own, "outcome is unknown", nil},
 		{after(FirstStatement, Unknown), "run again", []string{"TransientTransactionError"}},
 		{after(LaterStatement, Refused), "was not run", []string{"TransientTransactionError"}},
-		{after(Commit, Unknown), "outcome is unknown", []string{"RetryableWriteError"}},
-		{after(Commit, NeverWritten), "was not run", []string{"RetryableWriteError"}},
+		{after(Commit, Unknown), "outcome is unknown", []string{"RetryableWriteError", "UnknownTransactionCommitResult"}},
+		{after(Commit, NeverWritten), "was not run", []string{"RetryableWriteError", "UnknownTransactionCommitResult"}},
 		{stream, "cursor is closed", []string{"ResumableChangeStreamError"}},
 	} {
 		e := Failure(c.history, command.HostUnreachable, "why")
 		if !strings.Contains(e.Message, c.text) || !slices.Equal(e.Labels, c.labels) {
 			t.Errorf("%+v: %q with %v, want %q with %v", c.history, e.Message, e.Labels, c.text, c.labels)
 		}
+	}
+}
+
+func TestNoCodeInvitesADriverToRepeatWhatWouldRunTwice(t *testing.T) {
+	lost := after(OtherWrite, Unknown)
+	lost.LostNumber = true
+	for _, e := range []*command.Error{Failure(lost, command.HostUnreachable, "why"), Moved(after(NumberedWrite, Unknown)), Moved(after(Commit, Unknown))} {
+		if e.Code != 11601 || e.Labels != nil {
+			t.Errorf("%#v", e)
+		}
+	}
+	if !MaskFor(lost, Unknown).Final || MaskFor(after(OtherWrite, Unknown), Unknown).Final {
+		t.Error("only a write that lost its number needs another code")
 	}
 }
 
