@@ -1,0 +1,170 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/mongoroute/mongoroute/internal/mongotest"
+)
+
+// A driver that has a monitor takes a shutdown for the end of its cursors and
+// transactions on that address, so it is spared errors only where it can try again.
+var retryableChores = map[string]chore{"updateOne": byUpdateOne, "withTransaction": func(ctx context.Context, c *mongo.Collection) error {
+	return c.Database().Client().UseSession(ctx, func(ctx context.Context) error {
+		_, err := mongo.SessionFromContext(ctx).WithTransaction(ctx, func(ctx context.Context) (any, error) { return nil, byUpdateOne(ctx, c) })
+		return err
+	})
+}}
+
+func (s *steered) awaitDriver() {
+	s.t.Helper()
+	s.await("a driver's connections", func() bool {
+		return slices.ContainsFunc(s.state().Applications, func(a struct{ Driver string }) bool { return a.Driver != "" })
+	})
+}
+
+func (s *steered) processID() string {
+	s.t.Helper()
+	return restartProcessAt(s.t, s.proxy.Address)
+}
+
+// restartProcessAt says which process a new connection reaches.
+func restartProcessAt(t *testing.T, address string) string {
+	t.Helper()
+	c := dial(t, address, "admin")
+	defer c.conn.Close()
+	return topologyVersion(c).Lookup("processId").String()
+}
+
+func TestRestartACursorAndATransactionOutliveTheInstanceThatBeganThem(t *testing.T) {
+	t.Parallel()
+	first := steer(t, steerConfig{})
+	second := first.twin("")
+	first.seed(2)
+	c, lsid := first.dial(), session()
+	cursor, x := c.openCursor("lsid", lsid, "$readPreference", secondaryIn("north")), c.openTransaction(0)
+	c.nextIs(cursor, 0, "lsid", lsid)
+	must(t, first.proxy.Stop())
+
+	c = second.dial()
+	c.nextIs(cursor, 1, "lsid", lsid)
+	c.ok(x.with(failoverIncrement(1)...)...)
+	second.begin("pause", "--timeout", "50ms").fails("1 transactions")
+	c.commit(x)
+	second.do("resume")
+	equal(t, "documents committed", c.count("v", 1), 2)
+}
+
+func TestRestartANewProcessTakesOverTheAddress(t *testing.T) {
+	t.Parallel()
+	for options, chores := range map[string]map[string]chore{"loadBalanced=true": everyChore, "loadBalanced=false": retryableChores} {
+		t.Run(options, func(t *testing.T) {
+			t.Parallel()
+			address := steerAddress(t)
+			old := steer(t, steerConfig{before: "{address: '" + address + "', reusePort: true}, ", top: restartUnhurried})
+			db := steerConnect(t, "mongodb://"+address+"/?"+options, old.db)
+			load := steerLoadOn(t, db, chores)
+			next := old.twin(old.admin)
+			t.Cleanup(func() { _ = db.Client().Disconnect(t.Context()) }) // or the new process would wait for it
+			want := next.processID() // once it answers, it is ready
+			must(t, old.proxy.Stop())
+			equal(t, "the process at the address", restartProcessAt(t, address), want)
+			equal(t, "/readyz", next.probe("/readyz"), http.StatusOK)
+			load.check()
+		})
+	}
+}
+
+func TestRestartAnAddressIsSharedOnlyIfBothProcessesAsk(t *testing.T) {
+	t.Parallel()
+	s := steer(t, steerConfig{})
+	config := fmt.Sprintf(steerYAML, s.config.uri, s.db, "", "{address: '"+s.proxy.Address+"', reusePort: true}, ", "", steerAddress(t), "")
+	second, err := mongotest.StartProxy(t.Context(), mongotest.ProxyOptions{Config: config})
+	if err == nil {
+		t.Fatal("a second process listens on the address", second.Close())
+	}
+	mentions(t, err.Error(), s.proxy.Address, "in use")
+}
+
+func TestRestartInstancesThatAURIListsAreRestartedInTurnWithNoError(t *testing.T) {
+	t.Parallel()
+	a := steer(t, steerConfig{top: restartUnhurried})
+	b := a.twin("")
+	load := steerLoadOn(t, steerConnect(t, a.proxy.URI()+","+b.proxy.Address+"/?heartbeatFrequencyMS=500", a.db), retryableChores)
+	for _, s := range []*steered{a, b} {
+		s.awaitDriver()
+		must(t, s.proxy.Restart(t.Context()))
+		s.awaitDriver()
+		load.advance()
+	}
+	load.check()
+}
+
+// restartBalancer runs the manual's own config.
+func restartBalancer(t *testing.T, instances ...*steered) *mongotest.HAProxy {
+	t.Helper()
+	manual, err := os.ReadFile("../docs/operations.md")
+	must(t, err)
+	block := regexp.MustCompile("(?s)```haproxy\n(.*?)```").FindSubmatch(manual)
+	if block == nil {
+		t.Fatal("docs/operations.md has no HAProxy config")
+	}
+	changes := []string{"bind :27017", "bind $LISTEN"}
+	for i, s := range instances {
+		_, port, err := net.SplitHostPort(s.admin)
+		must(t, err)
+		changes = append(changes, fmt.Sprintf("10.0.0.1%d:27017 port 9217", i+1), s.proxy.Address+" port "+port)
+	}
+	config := strings.NewReplacer(changes...).Replace(string(block[1]))
+	if strings.Contains(config, ":27017") {
+		t.Fatalf("an address that is not the test's own is left in:\n%s", config)
+	}
+	return mongotest.Use(t, mongotest.StartHAProxy, config)
+}
+
+func TestRestartInstancesBehindHAProxyAreRestartedInTurnWithNoError(t *testing.T) {
+	t.Parallel()
+	for options, c := range map[string]struct {
+		chores   map[string]chore
+		shutdown string
+	}{
+		"loadBalanced=true": {everyChore, restartUnhurried},
+		// This driver hears nothing of an instance that its monitor is not on, so it stays for all of the grace.
+		"loadBalanced=false": {retryableChores, "shutdown: {grace: 1s, timeout: 10m}"},
+	} {
+		t.Run(options, func(t *testing.T) {
+			t.Parallel()
+			a := steer(t, steerConfig{listener: "proxyProtocolFrom: [127.0.0.1]", top: c.shutdown})
+			b := a.twin("")
+			balancer := restartBalancer(t, a, b)
+			load := steerLoadOn(t, steerConnect(t, "mongodb://"+balancer.Address+"/?"+options, a.db), c.chores)
+			for _, s := range []*steered{a, b} {
+				s.awaitDriver()
+				must(t, s.proxy.Stop())
+				load.advance()
+				must(t, s.proxy.Start(t.Context()))
+				s.awaitBalancer(balancer)
+			}
+			load.check()
+		})
+	}
+}
+
+// awaitBalancer waits until HAProxy sends clients here again.
+func (s *steered) awaitBalancer(balancer *mongotest.HAProxy) {
+	s.t.Helper()
+	direct := s.dial().on("admin")
+	defer direct.conn.Close()
+	direct.write([]byte("PROXY UNKNOWN\r\n"))
+	want := topologyVersion(direct).Lookup("processId").String()
+	s.await("a client from the balancer", func() bool { return restartProcessAt(s.t, balancer.Address) == want })
+}

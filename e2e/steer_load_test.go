@@ -1,0 +1,166 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+)
+
+// steerConnect returns a driver that, unlike app.driver, may clear its pool.
+func steerConnect(t *testing.T, uri, db string) *mongo.Database {
+	t.Helper()
+	needsServer(t, 4, 4)
+	client, err := mongo.Connect(options.Client().ApplyURI(uri).SetWriteConcern(writeconcern.Majority()).SetServerSelectionTimeout(patience))
+	must(t, err)
+	t.Cleanup(func() { _ = client.Disconnect(t.Context()) }) // with no wait for a proxy that has gone
+	return client.Database(db)
+}
+
+const (
+	steerDocuments = 4
+	steerClients   = 2 // for each chore
+	steerRest      = 10 * time.Millisecond
+)
+
+// A chore adds one to v in each of a collection's documents.
+type chore func(context.Context, *mongo.Collection) error
+
+// byUpdateOne can be repeated by a driver.
+func byUpdateOne(ctx context.Context, c *mongo.Collection) error {
+	for id := range steerDocuments {
+		if _, err := c.UpdateByID(ctx, id, doc("$inc", doc("v", 1))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// byUpdateMany can be repeated by nobody.
+func byUpdateMany(ctx context.Context, c *mongo.Collection) error {
+	_, err := c.UpdateMany(ctx, doc(), doc("$inc", doc("v", 1)))
+	return err
+}
+
+// byCursor needs a getMore for each document.
+func byCursor(ctx context.Context, c *mongo.Collection) error {
+	cursor, err := c.Find(ctx, doc(), options.Find().SetBatchSize(1).SetSort(doc("_id", 1)))
+	if err != nil {
+		return err
+	}
+	defer cursor.Close(ctx)
+	for cursor.Next(ctx) {
+		if _, err := c.UpdateByID(ctx, cursor.Current.Lookup("_id"), doc("$inc", doc("v", 1))); err != nil {
+			return err
+		}
+	}
+	return cursor.Err()
+}
+
+// byTransaction tries only once, so that even a transient error shows.
+func byTransaction(ctx context.Context, c *mongo.Collection) error {
+	return c.Database().Client().UseSession(ctx, func(ctx context.Context) error {
+		session := mongo.SessionFromContext(ctx)
+		if err := session.StartTransaction(); err != nil {
+			return err
+		}
+		if err := byUpdateOne(ctx, c); err != nil {
+			return err
+		}
+		return session.CommitTransaction(ctx)
+	})
+}
+
+var everyChore = map[string]chore{"updateOne": byUpdateOne, "updateMany": byUpdateMany, "cursor": byCursor, "transaction": byTransaction}
+
+// steerLoad is clients that each repeat one chore on a collection of their own, until their first error.
+type steerLoad struct {
+	t       *testing.T
+	clients []*steerClient
+	stopped atomic.Bool
+	running sync.WaitGroup
+}
+
+type steerClient struct {
+	*mongo.Collection
+	rounds atomic.Int64
+	failed atomic.Pointer[error]
+}
+
+func steerLoadOn(t *testing.T, db *mongo.Database, chores map[string]chore) *steerLoad {
+	t.Helper()
+	l := &steerLoad{t: t}
+	t.Cleanup(l.running.Wait)
+	for name, work := range chores {
+		for i := range steerClients {
+			c := &steerClient{Collection: db.Collection(fmt.Sprint(name, i))}
+			_, err := c.InsertMany(t.Context(), numbered(steerDocuments))
+			must(t, err)
+			l.clients = append(l.clients, c)
+			l.running.Go(func() { l.repeat(c, work) })
+		}
+	}
+	l.advance()
+	return l
+}
+
+func (l *steerLoad) repeat(c *steerClient, work chore) {
+	for ; !l.stopped.Load(); time.Sleep(steerRest) {
+		err := work(l.t.Context(), c.Collection)
+		if err == nil {
+			err = c.holds(l.t.Context(), c.rounds.Load()+1)
+		}
+		if err != nil {
+			c.failed.Store(&err)
+			return
+		}
+		c.rounds.Add(1)
+	}
+}
+
+// holds finds a lost or repeated write.
+func (c *steerClient) holds(ctx context.Context, want int64) error {
+	n, err := c.CountDocuments(ctx, doc("v", want))
+	if err == nil && n != steerDocuments {
+		err = fmt.Errorf("after %d rounds, only %d documents have been incremented that often", want, n)
+	}
+	return err
+}
+
+// advance waits until every client has begun and ended a further round.
+func (l *steerLoad) advance() {
+	l.t.Helper()
+	wanted := make([]int64, len(l.clients))
+	for i, c := range l.clients {
+		wanted[i] = c.rounds.Load() + 2
+	}
+	for i, c := range l.clients {
+		awaitCount(l.t, "rounds of "+c.Name(), int(wanted[i]), func() int {
+			l.noErrors()
+			return int(min(c.rounds.Load(), wanted[i]))
+		})
+	}
+}
+
+func (l *steerLoad) noErrors() {
+	l.t.Helper()
+	for _, c := range l.clients {
+		if err := c.failed.Load(); err != nil {
+			l.t.Fatalf("%s: %v", c.Name(), *err)
+		}
+	}
+}
+
+func (l *steerLoad) check() {
+	l.t.Helper()
+	l.advance()
+	l.stopped.Store(true)
+	l.running.Wait()
+	l.noErrors()
+}

@@ -1,0 +1,52 @@
+package mongotest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// HAProxy is a running load balancer.
+type HAProxy struct {
+	*process
+	Address string
+}
+
+// StartHAProxy runs a config in which $LISTEN stands for the address to bind.
+func StartHAProxy(ctx context.Context, config string) (*HAProxy, error) {
+	program, err := exec.LookPath("haproxy")
+	if err != nil {
+		// Debian keeps it off an ordinary user's PATH.
+		if program, err = exec.LookPath("/usr/sbin/haproxy"); err != nil {
+			return nil, errors.New("haproxy is not on PATH: install it with 'apt-get install haproxy' or 'brew install haproxy'")
+		}
+	}
+	process, err := newProcess(program)
+	if err != nil {
+		return nil, err
+	}
+	h, path := &HAProxy{process: process, Address: process.port.Address}, filepath.Join(process.dir.path, "haproxy.cfg")
+	h.args = []string{"-db", "-f", path}
+	h.ready = func(ctx context.Context) error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", h.Address)
+		if err != nil {
+			return fmt.Errorf("haproxy does not listen yet: %w", err)
+		}
+		return conn.Close()
+	}
+	if err = os.WriteFile(path, []byte(strings.ReplaceAll(config, "$LISTEN", h.Address)), 0o600); err == nil {
+		err = h.Start(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, h.release())
+	}
+	return h, nil
+}
+
+// Close kills the balancer.
+func (h *HAProxy) Close() error { return h.release() }
