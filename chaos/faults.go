@@ -172,7 +172,7 @@ func loseReplies(ctx context.Context, s *scene) error {
 func halfOpen(ctx context.Context, s *scene) error {
 	member, err := s.victim(ctx)
 	if err == nil {
-		s.relays[member].Orphan()
+		s.relays[member].Orphan(6 * time.Second)
 	}
 	return err
 }

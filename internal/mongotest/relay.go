@@ -7,6 +7,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // Relay passes TCP connections on to one target, and breaks them on demand.
@@ -77,12 +78,13 @@ func (r *Relay) Cut() { r.eachLink((*link).close) }
 // Mute drops the replies on every open connection from now on. Requests still reach the server.
 func (r *Relay) Mute() { r.eachLink(func(l *link) { l.muted.Store(true) }) }
 
-// Orphan leaves every open connection half open, as a firewall that has forgotten it does:
-// the server's side is closed, and the client hears nothing more.
-func (r *Relay) Orphan() {
+// Orphan leaves every open connection half open, as a firewall that has forgotten it does: the
+// server's side is closed, and the client hears nothing until its kernel would have given up.
+func (r *Relay) Orphan(givesUpAfter time.Duration) {
 	r.eachLink(func(l *link) {
 		l.orphaned.Store(true)
 		_ = l.server.Close()
+		_ = l.client.SetReadDeadline(time.Now().Add(givesUpAfter))
 	})
 }
 

@@ -64,7 +64,7 @@ func details(old, now *sdam.Server) (changes []string) {
 	if a, b := old.TopologyVersion, now.TopologyVersion; a != nil && b != nil && a.ProcessID != b.ProcessID {
 		changes = append(changes, "has restarted")
 	}
-	if old.ElectionID != now.ElectionID {
+	if now.Type == sdam.RSPrimary && old.ElectionID != now.ElectionID {
 		changes = append(changes, "was elected again")
 	}
 	if a, b := old.SetVersion, now.SetVersion; now.Type == sdam.RSPrimary && a != nil && b != nil && *a != *b {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 
 	"github.com/mongoroute/mongoroute/opmsg"
@@ -35,7 +34,7 @@ func Secure(ctx context.Context, raw net.Conn, role func(net.Conn, *tls.Config) 
 			return nil, ErrPlainOnTLS
 		}
 	}
-	return nil, fmt.Errorf("TLS handshake: %w", err)
+	return nil, err
 }
 
 // looksLikeTLS recognises the start of a handshake or alert record. Read as a

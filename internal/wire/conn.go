@@ -24,7 +24,8 @@ func Dial(ctx context.Context, address string) (net.Conn, error) {
 	if strings.Contains(address, "/") {
 		network = "unix"
 	}
-	return new(net.Dialer).DialContext(ctx, network, address)
+	dialer := net.Dialer{Control: limitSilence}
+	return dialer.DialContext(ctx, network, address)
 }
 
 // Conn exchanges OP_MSG commands with a server. After any error, close it.
