@@ -36,6 +36,8 @@ func secureStorm(t *testing.T, _ failoverSet, d *secureDeployment) {
 		must(t, err)
 		return number(t, status, "metrics", "commands", "usersInfo", "total")
 	}
+	// A newer server counts its own first reading of the look-up account as a usersInfo.
+	refusedWith(t, secureUserOf(a.db, "nobody", "p").logIn(a.dial()), secureCodeFailed)
 	before, began := lookUps(), time.Now()
 	var logins []*secureLogin
 	for i := range 100 {

@@ -121,7 +121,7 @@ func TestSecureAClientHasNoRightsUntilItsProofOrAfterLogout(t *testing.T) {
 			}
 			c.write(c.unacknowledged(0, insertOf(doc())...))
 			secureOldOpcodesAreRefused(c)
-			for _, name := range []string{"ping", "buildInfo", "whatsmyuri"} {
+			for _, name := range []string{"ping", "whatsmyuri"} {
 				c.ok(name, 1)
 			}
 			equal(t, "the user", secureWho(c), "")

@@ -121,7 +121,7 @@ func TestSecureServersAreVerifiedUnlessTheURISaysNot(t *testing.T) {
 	for _, uri := range []string{base, foreign, foreign + "&tlsAllowInvalidHostnames=true"} {
 		a := d.proxy(t, secureConfig{uri: uri + "&serverSelectionTimeoutMS=50"})
 		a.awaitLog("unknown authority")
-		refusedWith(t, a.dial().run("buildInfo", 1), codeNoSuitableServer)
+		refusedWith(t, a.dial().run("connectionStatus", 1), codeNoSuitableServer)
 	}
-	d.proxy(t, secureConfig{uri: foreign + "&tlsAllowInvalidCertificates=true"}).dial().ok("buildInfo", 1)
+	d.proxy(t, secureConfig{uri: foreign + "&tlsAllowInvalidCertificates=true"}).dial().ok("connectionStatus", 1)
 }

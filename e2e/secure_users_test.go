@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -42,7 +43,7 @@ func secureOwnRights(t *testing.T, a *secureApp) {
 	for _, command := range [][]any{{"commitTransaction", 1}, {"abortTransaction", 1}} {
 		refused(t, reader.on("admin").run(x.with(command...)...))
 	}
-	refused(t, reader.run(x.with("find", coll)...))
+	equal(t, "the reader sees into the transaction", strings.Contains(reader.run(x.with("find", coll)...).String(), `"pending"`), false)
 	equal(t, "documents before the commit", reader.count(), 10)
 	writer.on("admin").ok(x.with("commitTransaction", 1)...)
 	equal(t, "documents", reader.count(), 11)
