@@ -63,6 +63,8 @@ var names = map[Kind]string{
 		replSetInitiate replSetResizeOplog replSetAbortPrimaryCatchUp shutdown killOp fsync fsyncUnlock
 		killSessions killAllSessions killAllSessionsByPattern compact reIndex validate profile setParameter
 		logRotate rotateCertificates dropConnections configureFailPoint
+		autoCompact setProfilingFilterGlobally rotateFTDC flushRouterConfig invalidateUserCache connPoolSync
+		startRecordingTraffic stopRecordingTraffic startTrafficRecording stopTrafficRecording
 		planCacheClear planCacheClearFilters planCacheSetFilter`,
 	GetMore:      "getMore",
 	KillCursors:  "killCursors",

@@ -72,6 +72,8 @@ func TestEachCellOfTheTable(t *testing.T) {
 		{`{'shutdown':1}`, same, no, no},
 		{`{'killOp':1}`, same, no, no},
 		{`{'fsync':1}`, same, no, no},
+		{`{'autoCompact':true}`, same, no, no},
+		{`{'flushRouterConfig':1}`, same, no, no},
 	} {
 		class := Classify(request(t, row.request))
 		for outcome, want := range map[Outcome]Verdict{Answered: no, NeverWritten: row.neverWritten, Refused: row.refused, Unknown: row.unknown} {
