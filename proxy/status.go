@@ -32,7 +32,7 @@ func (p *Proxy) Status() *status.Snapshot {
 func (c *cluster) status(now time.Time) status.Cluster {
 	v := c.view.Load()
 	s := status.Cluster{
-		Name: c.name, Topology: v.description.Type.String(), SetName: v.description.SetName,
+		Name: c.name, Topology: v.description.Type.String(), SetName: v.description.SetName, Listeners: []string{},
 		Writable: selector.HasWritableServer(v.description), Paused: v.holding(), Members: describeMembers(v.description),
 		RefusedClients: c.refusedClients.Load(), Users: c.directory.users(), Work: c.work(),
 		HeldRequests: c.heldRequests.Load(), HeldBytes: c.heldBytes.Load(),

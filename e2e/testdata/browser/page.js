@@ -1,0 +1,123 @@
+// Checks the status page in Chromium. Usage: page.js SCENARIO ORIGIN TOKEN [ARGUMENT...]
+const assert = require("node:assert/strict");
+const { chromium } = require("playwright-core");
+
+const [scenario, origin, token, ...args] = process.argv.slice(2);
+
+async function logIn(page, given) {
+  await page.getByLabel("token").fill(given);
+  await page.getByRole("button").click();
+}
+
+const cells = (row) => row.locator("td").allTextContents();
+
+// Returns a check that the page has kept to its origin and its policy, and has thrown nothing.
+function supervise(page) {
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(error.stack));
+  page.on("console", (line) => line.type() === "error" && !/Failed to load resource.*(401|ERR_FAILED)/.test(line.text()) && faults.push(line.text()));
+  page.on("request", (request) => request.url().startsWith(`${origin}/`) || faults.push(request.url()));
+  return () => assert.deepEqual(faults, []);
+}
+
+const scenarios = {
+  async failover(page, from, to) {
+    const check = supervise(page);
+    await page.goto(origin);
+    await logIn(page, token);
+    await page.locator(".member.primary", { hasText: to }).waitFor();
+    await page.locator(".member.down", { hasText: from }).waitFor();
+    assert.equal(await page.locator(".member").count(), 3);
+    const [, was, is, took, ...counts] = await cells(page.locator("#failovers tbody tr"));
+    assert.deepEqual([was, is, ...counts], [from, to, "2", "1", "1"]);
+    assert.match(took, /^[\d.]+ m?s$/);
+    assert.equal(await page.locator("#pools tbody tr").count(), 3);
+    await page.locator("#reasons tr", { hasText: /Refused.*outcome_unknown/ }).waitFor();
+
+    // Traffic flows from the clients, and on to the primary alone.
+    await page.waitForFunction(() => document.querySelectorAll(".flow.live").length === 2);
+    const hue = (await page.locator(".member.primary").getAttribute("class")).match(/colour\d/)[0];
+    await page.locator(`.flow.live.${hue}`, { hasText: /[1-9].*\/s/ }).waitFor();
+    for (const shape of [`#rate .area.${hue}`, "#latency .line.p99"]) {
+      await page.waitForFunction((selector) => document.querySelector(selector)?.getBBox().width > 0, shape);
+    }
+    check();
+  },
+
+  async names(page, markup) {
+    const check = supervise(page);
+    await page.goto(origin);
+    await logIn(page, "wrong");
+    await page.getByRole("alert").getByText("refused that token").waitFor();
+    assert.equal(await page.locator("main").isVisible(), false);
+    await logIn(page, token);
+    await page.locator("main").waitFor();
+    await page.reload();
+
+    const row = page.locator("#clients tr", { hasText: markup });
+    await row.waitFor();
+    assert.deepEqual(await cells(row), [markup, markup, "1.0", "1"]);
+    await page.locator(".member", { hasText: `dc:${markup}` }).waitFor();
+    assert.equal(await page.locator("main img, main b").count(), 0);
+    assert.equal(await page.title(), "main · mongoroute");
+
+    await page.getByRole("link", { name: "second" }).click();
+    await page.locator(".member.standalone").waitFor();
+    assert.equal(await row.count(), 0);
+
+    await page.route("**/api/status", (route) => route.abort());
+    await page.getByRole("alert").getByText("does not answer").waitFor();
+    await page.unrouteAll();
+    await page.getByRole("alert").waitFor({ state: "hidden" });
+    check();
+
+    const quantiles = await page.evaluate(async () => {
+      const { quantile } = await import("./page/samples.js");
+      return [quantile(0.5, [0, 4, 0], [1, 3]), quantile(0.25, [2, 2, 0], [1, 3]), quantile(0.99, [1, 0, 9], [1, 3]), quantile(0.5, [0, 0, 0], [1, 3])];
+    });
+    assert.deepEqual(quantiles, [2, 0.5, 3, undefined]);
+  },
+
+  async stranger(page, other) {
+    await page.goto(other);
+    const read = await page.evaluate(async (target) => {
+      const got = [];
+      for (const path of ["/api/status", "/api/events", "/metrics"]) await fetch(target + path).then(() => got.push(path), () => {});
+      await fetch(`${target}/api/clusters/main/pause`, { method: "POST", mode: "no-cors" }).catch(() => {});
+      document.body.innerHTML = `<a href="${target}/">link</a><form method="post" action="${target}/api/reload"><button>post</button></form>`;
+      await new Promise((onload) => document.body.append(Object.assign(document.createElement("iframe"), { src: target, onload })));
+      return got;
+    }, origin);
+    assert.deepEqual(read, []);
+    assert.equal(await page.frames()[1].locator("#topology").count(), 0);
+
+    const [link, form] = [await page.content(), page.waitForResponse(`${origin}/api/reload`)];
+    await page.getByRole("button").click();
+    assert.equal((await form).status(), 403);
+    await page.waitForURL(`${origin}/api/reload`);
+    await page.goto(other);
+    await page.setContent(link);
+    await page.getByRole("link").click();
+    await page.locator(".member.standalone").waitFor();
+  },
+};
+
+async function main() {
+  const browser = await chromium.launch({
+    executablePath: process.env.CHROMIUM,
+    chromiumSandbox: process.getuid() !== 0, // as root, Chromium does not start with it
+    args: ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"],
+  });
+  try {
+    const page = await browser.newPage();
+    page.setDefaultTimeout(60_000);
+    await scenarios[scenario](page, ...args);
+  } finally {
+    await browser.close();
+  }
+}
+
+main().catch((error) => {
+  console.error(error);
+  process.exitCode = 1;
+});
