@@ -154,7 +154,7 @@ func TestGetLastErrorReportsAnUnknownOutcomeAfterAStandaloneRestarts(t *testing.
 
 func TestGetLastErrorWaitsForTheJournal(t *testing.T) {
 	t.Parallel()
-	needsServer(t, 5, 0)
+	needsServer(t, 8, 0) // for the fail point
 	server := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{})
 	a := behind(t, server.URI())
 	c := legacyOver(a.dial())

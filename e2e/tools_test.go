@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"os/exec"
 	"path/filepath"
@@ -67,7 +68,7 @@ func TestADumpIsRestored(t *testing.T) {
 	}
 
 	for face := range toolsFaces {
-		t.Run("one database, as a "+face, func(t *testing.T) {
+		t.Run("one database, present: "+face, func(t *testing.T) {
 			d, folder := start(t, face), t.TempDir()
 			d.run(nil, "mongodump", "--db", d.db, "--out", folder)
 			d.comesBack(func() { d.run(nil, "mongorestore", "--stopOnError", "--dir", folder) })
@@ -81,13 +82,17 @@ func TestADumpIsRestored(t *testing.T) {
 	})
 
 	t.Run("the oplog holds what was written meanwhile", func(t *testing.T) {
-		must(t, set.Members()[0].CreateUser(t.Context(), "admin", "replayer", "secret", "root", "__system"))
+		needsServer(t, 4, 4)
+		must(t, set.Members()[0].Admin(t.Context(), doc("createRole", "replay", "roles", bson.A{}, "privileges", bson.A{
+			doc("resource", doc("anyResource", true), "actions", bson.A{"anyAction"}),
+		})))
+		must(t, set.Members()[0].CreateUser(t.Context(), "admin", "replayer", "secret", "replay"))
 		d := start(t, "replicaSet")
 		d.uri = mongotest.WithAccount(d.proxy.URI(), "replayer", "secret") + "/?replicaSet=" + set.Name
 		archive := d.dumpAround(func() {
 			// Through the proxy, so that the entry carries its transaction number.
 			client := legacyConnect(t, d.uri+"&retryWrites=false")
-			_, err := client.Database(d.db).Collection("meanwhile").InsertOne(t.Context(), doc("_id", 0))
+			_, err := client.Database(d.db).Collection(coll).UpdateByID(t.Context(), 0, doc("$inc", doc("v", 1)))
 			must(t, err)
 		})
 		d.comesBack(func() { d.run(bytes.NewReader(archive), "mongorestore", "--archive", "--oplogReplay") })
@@ -151,7 +156,7 @@ func (d *toolsDatabase) run(input io.Reader, name string, args ...string) {
 }
 
 // dumpAround returns an archive with its oplog. write runs after mongodump has
-// listed the collections, while it waits for its output to be read.
+// put out the first documents, while it waits for the rest to be read.
 func (d *toolsDatabase) dumpAround(write func()) []byte {
 	d.t.Helper()
 	var log bytes.Buffer
@@ -160,14 +165,15 @@ func (d *toolsDatabase) dumpAround(write func()) []byte {
 	pipe, err := dump.StdoutPipe()
 	must(d.t, err)
 	must(d.t, dump.Start())
-	output := bufio.NewReader(pipe)
-	if _, err := output.Peek(1); err == nil {
+	output := bufio.NewReaderSize(pipe, 100_000)
+	_, peekErr := output.Peek(output.Size())
+	if peekErr == nil {
 		write()
 	}
 	archive, readErr := io.ReadAll(output)
 	if err := dump.Wait(); err != nil {
 		d.t.Fatalf("mongodump: %v\n%s", err, &log)
 	}
-	must(d.t, readErr)
+	must(d.t, errors.Join(peekErr, readErr))
 	return archive
 }
