@@ -33,6 +33,7 @@ func callingAdmin(cmd *cobra.Command, act adminAction) *cobra.Command {
 	flags.Var(once(&f.admin), "admin", "the proxy's admin port, as `HOST:PORT` (default "+usualAdminAddress+"); a token comes from "+config.AdminTokenVariable)
 	flags.Var(once(&f.config), "config", "take the admin port's address and token from this `FILE`")
 	flags.DurationVar(&f.timeout, "timeout", admin.DefaultTimeout, "how long to wait")
+	_ = cmd.MarkFlagFilename("config", "yaml", "yml") // it fails only for a flag that does not exist
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if f.timeout <= 0 {

@@ -109,7 +109,7 @@ async function main() {
     args: ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"],
   });
   try {
-    const page = await browser.newPage();
+    const page = await browser.newPage({ reducedMotion: "reduce" }); // with no GPU, animation takes a core
     page.setDefaultTimeout(60_000);
     await scenarios[scenario](page, ...args);
   } finally {

@@ -11,11 +11,11 @@ export const rate = (n) => (n >= 1e4 ? compact.format(n) : count(Number(n.toFixe
 /** @type {(n: number, noun: string) => string} */
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
-/** @type {(seconds: number | undefined) => string} */
-export function duration(seconds) {
+/** @type {(seconds: number | undefined, digits?: number) => string} */
+export function duration(seconds, digits = 3) {
   if (seconds === undefined) return "–";
   const [scale, unit] = seconds >= 1 || seconds === 0 ? [1, "s"] : seconds >= 1e-3 ? [1e3, "ms"] : [1e6, "µs"];
-  return `${count(Number((seconds * scale).toPrecision(3)))} ${unit}`;
+  return `${count(Number((seconds * scale).toPrecision(digits)))} ${unit}`;
 }
 
 /** @type {(seconds: number) => string} */

@@ -66,18 +66,19 @@ const proxy = (cluster, y) =>
     svg("title", {}, cluster.listeners.join("\n")),
     label("name", proxyBox.width / 2, 29, "mongoroute"),
     label("detail", proxyBox.width / 2, 49, shorten(cluster.listeners.join(", "), 21)),
-    label("detail work", proxyBox.width / 2, 68, `${rate(cluster.runningRequests)} running · ${rate(cluster.heldRequests)} held`));
+    label("detail work", proxyBox.width / 2, 68, `${cluster.paused ? "paused · " : ""}${rate(cluster.heldRequests)} held`));
 
 /** @type {(m: Member, hue: string, y: number) => Element} */
 function member(m, hue, y) {
   const role = m.role === "Unknown" && !m.error ? "checking" : (roles[m.role] ?? m.role);
   const tags = Object.entries(m.tags ?? {}).map(([key, value]) => `${key}:${value}`).join(" ");
-  const facts = [m.rttSeconds > 0 && `RTT ${duration(m.rttSeconds)}`, m.lagSeconds !== undefined && `lag ${duration(m.lagSeconds)}`];
+  const facts = [m.rttSeconds > 0 && `RTT ${duration(m.rttSeconds, 2)}`, m.lagSeconds !== undefined && `lag ${duration(Math.round(m.lagSeconds))}`];
+  const cause = m.error?.split(": ").at(-1); // the tooltip has the whole error
   return card(`member ${hue} ${role.replace(" ", "-")}`, memberBox, y,
     svg("title", {}, [m.address, m.role, tags, m.error].filter(Boolean).join("\n")),
     svg("circle", { cx: 19, cy: 21, r: 5 }),
     label("name", 31, 26, shorten(m.address, 27)),
     label("role", 14, 48, role),
     label("detail end", memberBox.width - 14, 48, facts.filter(Boolean).join(" · ")),
-    label("detail", 14, 68, shorten(m.error ?? [plural(m.pool.busy + m.pool.idle, "connection"), tags].filter(Boolean).join(" · "), 38)));
+    label("detail", 14, 68, shorten(cause ?? [plural(m.pool.busy + m.pool.idle, "connection"), tags].filter(Boolean).join(" · "), 38)));
 }
