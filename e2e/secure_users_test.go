@@ -79,7 +79,7 @@ func TestSecureAChangedPasswordStopsOldLoginsAndClients(t *testing.T) {
 }
 
 func TestSecureADroppedUserLosesItsLoginsAndClients(t *testing.T) {
-	secureModes(t, func(t *testing.T, a *secureApp) {
+	secureModes(t, func(_ *testing.T, a *secureApp) {
 		u := a.user("reader", "read")
 		old := a.as(u)
 		old.count()
