@@ -15,6 +15,7 @@ import (
 func TestTheAdminPortShowsFailovers(t *testing.T) {
 	failoverCases(t, 3, mongotest.Options{}, []failoverCase{
 		{"in its metrics, its events and its page", adminShowsACrash},
+		{"of a silent primary", adminShowsASilence},
 		{"with the requests that a switchover held", adminShowsASwitchover},
 	})
 }
@@ -27,17 +28,34 @@ func (w *watched) onlyFailover() status.Failover {
 	return failovers[0]
 }
 
-// adminShowsACrash kills a primary that is running one write that can be repeated and one that cannot.
-func adminShowsACrash(t *testing.T, s failoverSet) {
-	w := watch(t, s.URI()+failoverPatience, "")
-	old := s.primary(t)
-	repeated, lost, late := w.dial(), w.dial(), w.dial()
-	repeated.ok(failoverMajority(insertOf(numbered(1)...))...)
-	s.settle(t)
+// startWrites leaves the primary running one write that can be repeated and one that cannot.
+func (w *watched) startWrites(s failoverSet) (repeated, lost *client) {
+	repeated, lost = w.dial(), w.dial()
+	repeated.ok(insertOf(numbered(1)...)...)
+	s.settle(w.t)
 	s.block(w.app, failoverIncrement(0))
 	repeated.send(failoverIncrement(0)...)
 	lost.send(failoverIncrementAll()...)
-	w.awaitRunning(old, "q", 2)
+	w.awaitRunning(s.primary(w.t), "q", 2)
+	return repeated, lost
+}
+
+func adminShowsASilence(t *testing.T, s failoverSet) {
+	w := watch(t, s.URI()+failoverPatience+quietMonitor, "")
+	old := s.primary(t)
+	repeated, lost := w.startWrites(s)
+	defer s.freeze(t)()
+	accepted(t, repeated.reply())
+	refused(t, lost.reply())
+	f := w.onlyFailover()
+	equal(t, "from, retried and failed", fmt.Sprint(f.From, f.Retried, f.Failed), fmt.Sprint(old.Address, 1, 1))
+	equal(t, "it has a length, though a primary was known throughout", f.Seconds > 0, true)
+}
+
+func adminShowsACrash(t *testing.T, s failoverSet) {
+	w := watch(t, s.URI()+failoverPatience, "")
+	old, late := s.primary(t), w.dial()
+	repeated, lost := w.startWrites(s)
 	events, began := bufio.NewScanner(w.open("/api/events")), time.Now()
 
 	old.Kill()

@@ -50,6 +50,7 @@ func (rt *router) question(m *member, allowance time.Duration) {
 	ctx, cancel := context.WithCancel(d.ctx)
 	move := rt.loop.After(allowance+moveAfter, func() {
 		if !m.heardFrom() {
+			d.cluster.timeline.Evict(m.address, time.Now())
 			d.cluster.interrupt(m, movable)
 		}
 	})
@@ -59,6 +60,7 @@ func (rt *router) question(m *member, allowance time.Duration) {
 			return
 		}
 		d.cluster.log.Warn("leaving a replaced primary that does not answer", zap.String("server", m.address))
+		d.cluster.timeline.Evict(m.address, time.Now())
 		d.topology.Interrupt(m.address, errReplaced)
 		d.cluster.interrupt(m, func(*upstream) bool { return true })
 	})

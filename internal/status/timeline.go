@@ -10,7 +10,7 @@ import (
 const (
 	keptFailovers = 50
 	// afterglow is how long after a new primary is known that requests still
-	// count toward the failover: those on a silent primary leave it only then.
+	// count toward the failover: those on the old one learn of it only then.
 	afterglow = 2 * time.Second
 )
 
@@ -28,6 +28,7 @@ type Timeline struct {
 type failover struct {
 	Failover
 	ended time.Time // zero while it goes on
+	felt  time.Time // when its afterglow starts
 }
 
 func (t *Timeline) latest() *failover {
@@ -55,7 +56,7 @@ func (t *Timeline) Observe(d *sdam.Description, now time.Time) {
 	case open && same: // it was only out of sight
 		t.past = t.past[:len(t.past)-1]
 	case open:
-		f.To, f.ended = primary.Address, now
+		f.To, f.ended, f.felt = primary.Address, now, now
 		t.count, t.duration = t.count+1, t.duration+now.Sub(f.Began)
 	}
 	t.primary = primary
@@ -88,6 +89,16 @@ func (t *Timeline) Release() {
 	t.holding--
 }
 
+// Evict notes that requests are being taken off a replaced primary. They count
+// toward its failover, however long it took to be sure of the silence.
+func (t *Timeline) Evict(address string, now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if f := t.latest(); f != nil && f.From == address {
+		f.felt = now
+	}
+}
+
 // Note changes the current failover, if there is one.
 func (t *Timeline) Note(now time.Time, change func(*Failover)) {
 	t.mu.Lock()
@@ -97,7 +108,7 @@ func (t *Timeline) Note(now time.Time, change func(*Failover)) {
 
 func (t *Timeline) note(now time.Time, change func(*Failover)) {
 	f := t.latest()
-	if f == nil || !f.ended.IsZero() && now.Sub(f.ended) > afterglow {
+	if f == nil || !f.ended.IsZero() && now.Sub(f.felt) > afterglow {
 		return
 	}
 	began := f.Began

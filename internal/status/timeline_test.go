@@ -44,6 +44,13 @@ func TestTheTimelineRecordsEachChangeOfPrimary(t *testing.T) {
 			s.failed(6)
 			s.failed(7)
 		}, "1 in 2s, a>b 2s held 0 failed 2"},
+		"failures on a silent primary that is left late": {func(s *story) {
+			s.elected(2, "b", 2)
+			s.Evict("c", at(7))
+			s.failed(7)
+			s.Evict("a", at(8))
+			s.failed(8)
+		}, "1 in 0s, a>b 0s held 0 failed 1"},
 		"a silent primary dates it back": {func(s *story) {
 			s.elected(9, "b", 2)
 			s.Note(at(10), func(f *Failover) { f.Began = at(3) })
