@@ -77,16 +77,16 @@ func TestAnOldInsertMayExceedTheLimitsOfOneCommand(t *testing.T) {
 	a := behind(t, standalone(t).URI())
 	c := legacyOver(a.dial())
 	defer a.direct(standalone(t)).ok("dropDatabase", 1)
-	// One repeated _id shows that the first batch's failure is reported, and that the second batch still runs.
-	many := append([]bson.D{doc("_id", 0)}, numbered(100_001)...)
-	c.insert(legacyContinueOnError, many...)
+	// A server would refuse one command of so many documents. The repeated _id spares it the work of storing them.
+	c.insert(0, append([]bson.D{doc("_id", 0)}, numbered(100_001)...)...)
 	equal(t, "code", number(t, c.lastError(), "code"), legacyCodeDuplicateKey)
-	equal(t, "documents", number(t, c.command("count", coll), "n"), 100_001)
+	equal(t, "documents", c.count(), 1)
 
+	// The first batch's failure is reported, and the second batch still runs.
 	c, blob := c.in("large"), make([]byte, 15_000_000)
-	c.insert(0, doc("blob", blob), doc("blob", blob), doc("blob", blob))
-	c.confirm()
-	equal(t, "large documents", number(t, c.command("count", "large"), "n"), 3)
+	c.insert(legacyContinueOnError, doc("_id", 0, "blob", blob), doc("_id", 0, "blob", blob), doc("_id", 1, "blob", blob))
+	equal(t, "code", number(t, c.lastError(), "code"), legacyCodeDuplicateKey)
+	equal(t, "large documents", number(t, c.command("count", "large"), "n"), 2)
 	mentions(t, text(c.command("aggregate", "large", "pipeline", bson.A{}), "errmsg"), "16MB", "cursor")
 }
 
