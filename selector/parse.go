@@ -1,6 +1,7 @@
 package selector
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -36,7 +37,7 @@ func outOfRange(format string, args ...any) error {
 // hedge option is checked, but not kept. The result shares no memory with value.
 func ParseReadPreference(value bson.RawValue) (ReadPreference, error) {
 	if value.Type != bson.TypeEmbeddedDocument {
-		return ReadPreference{}, &Error{14, "TypeMismatch", fmt.Sprintf("$readPreference has incorrect type: expected object but got %v", value.Type)}
+		return ReadPreference{}, &Error{14, "TypeMismatch", fmt.Sprintf("$readPreference has incorrect type: expected object but got %s", typeName(bsoncore.Type(value.Type)))}
 	}
 	if err := bsonwalk.Validate(value.Value); err != nil {
 		return ReadPreference{}, &Error{22, "InvalidBSON", "$readPreference: " + err.Error()}
@@ -75,7 +76,7 @@ func readFields(doc []byte, path string, known fieldTypes, visit func(key string
 		case w.Type == bsoncore.TypeNull || w.Type == bsoncore.TypeUndefined:
 			continue
 		case !slices.Contains(types, w.Type):
-			return &Error{14, "TypeMismatch", fmt.Sprintf("BSON field '%s.%s' is the wrong type '%v', expected type '%v'", path, key, w.Type, types[0])}
+			return &Error{14, "TypeMismatch", fmt.Sprintf("BSON field '%s.%s' is the wrong type '%v', expected type '%v'", path, key, typeName(w.Type), typeName(types[0]))}
 		case slices.Contains(seen, key):
 			return &Error{40413, "IDLDuplicateField", fmt.Sprintf("BSON field '%s.%s' is a duplicate field", path, key)}
 		default:
@@ -187,3 +188,13 @@ func saturatedInt(v bsonwalk.Value) int64 {
 	}
 	return math.MaxInt64
 }
+
+// typeNames are the server's, where the driver has others.
+var typeNames = map[bsoncore.Type]string{
+	bsoncore.TypeEmbeddedDocument: "object", bsoncore.TypeBinary: "binData", bsoncore.TypeObjectID: "objectId",
+	bsoncore.TypeBoolean: "bool", bsoncore.TypeDateTime: "date", bsoncore.TypeCodeWithScope: "javascriptWithScope",
+	bsoncore.TypeInt32: "int", bsoncore.TypeInt64: "long", bsoncore.TypeDecimal128: "decimal",
+	bsoncore.TypeMinKey: "minKey", bsoncore.TypeMaxKey: "maxKey",
+}
+
+func typeName(t bsoncore.Type) string { return cmp.Or(typeNames[t], t.String()) }

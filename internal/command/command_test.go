@@ -72,6 +72,20 @@ func TestOnlyWritesThatRepeatSafelyAreNumbered(t *testing.T) {
 	}
 }
 
+func TestNoEditHidesAFieldThatTheServerWouldRefuse(t *testing.T) {
+	const id = `'id':{'$uuid':'00000000-0000-4000-8000-000000000001'}`
+	for lsid, want := range map[string]bool{
+		`{` + id + `}`: true, `{}`: false, `'text'`: false, `{` + id + `,'more':1}`: false, `{` + id + `},'lsid':{` + id + `}`: false,
+	} {
+		if r, _ := parse(t, `{'insert':'c','lsid':`+lsid+`}`); r.Numberable() != want {
+			t.Errorf("%s: numberable is %v", lsid, !want)
+		}
+	}
+	if r, _ := parse(t, `{'find':'c','maxTimeMS':5,'maxTimeMS':5}`); r.MaxTime != 0 {
+		t.Errorf("a repeated maxTimeMS counts as %v", r.MaxTime)
+	}
+}
+
 func TestDocumentSequencesAreLookedInto(t *testing.T) {
 	in := func(name string, docs ...[]byte) opmsg.Sequence {
 		return opmsg.Sequence{Name: []byte(name), Documents: slices.Concat(docs...)}

@@ -41,7 +41,8 @@ type Request struct {
 	Tailable     bool // its cursor waits for data
 	ChangeStream bool
 
-	write writeFacts
+	hasSession, hasMaxTime bool
+	write                  writeFacts
 }
 
 // Parse fills r from a whole OP_MSG.
@@ -77,7 +78,7 @@ func (r *Request) note(w *bsonwalk.Walker) {
 	case "$readPreference":
 		r.ReadPreference = w.Value
 	case "lsid":
-		copy(r.Session[:], bsonwalk.Lookup(w.Document(), "id").Binary())
+		r.noteSession(w.Document())
 	case "txnNumber":
 		r.TxnNumber, _ = w.Int()
 		r.HasTxnNumber = true
@@ -86,9 +87,7 @@ func (r *Request) note(w *bsonwalk.Walker) {
 	case "startTransaction":
 		r.StartsTransaction = true
 	case "maxTimeMS":
-		if ms, _ := w.Int(); ms > 0 && ms < 1<<31 && r.Kind != GetMore {
-			r.MaxTime = time.Duration(ms) * time.Millisecond
-		}
+		r.noteMaxTime(w.Value)
 	case "readConcern":
 		r.Linearizable = string(bsonwalk.Lookup(w.Document(), "level").Text()) == "linearizable"
 	case "tailable":
@@ -108,6 +107,28 @@ func (r *Request) note(w *bsonwalk.Walker) {
 			r.write.note(w)
 		}
 	}
+}
+
+// noteSession lets the proxy's session replace only a plain one: replacing any
+// other would hide what is wrong or special about it.
+func (r *Request) noteSession(lsid []byte) {
+	const plain = "\x1e\x00\x00\x00\x05id\x00\x10\x00\x00\x00\x04" // {id: UUID}, up to the UUID's bytes
+	if len(lsid) == len(plain)+len(r.Session)+1 && string(lsid[:len(plain)]) == plain && !r.hasSession {
+		copy(r.Session[:], lsid[len(plain):])
+	} else {
+		copy(r.Session[:], bsonwalk.Lookup(lsid, "id").Binary())
+		r.write.special = true
+	}
+	r.hasSession = true
+}
+
+// noteMaxTime leaves a repeated field, like a wrong one, for the server to refuse.
+func (r *Request) noteMaxTime(limit bsonwalk.Value) {
+	r.MaxTime = 0
+	if ms, _ := limit.Int(); ms > 0 && ms < 1<<31 && r.Kind != GetMore && !r.hasMaxTime {
+		r.MaxTime = time.Duration(ms) * time.Millisecond
+	}
+	r.hasMaxTime = true
 }
 
 func onlyInline(out []byte) bool {

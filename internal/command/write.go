@@ -15,7 +15,7 @@ const maxNumberedBody = 16 << 20
 type writeFacts struct {
 	statements int    // updates, deletes or bulkWrite operations
 	multi      bool   // one of them may change several documents
-	special    bool   // w:0, encrypted, or numbered statement by statement
+	special    bool   // w:0, encrypted, numbered statement by statement, or in an unusual session
 	projection []byte // findAndModify's fields
 }
 
