@@ -7,7 +7,7 @@ VERSION ?= $(shell scripts/version)
 FUZZTIME ?= 10m
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build install dist test lint tools demo bench chaos fuzz
+.PHONY: build install dist test lint tools demo bench chaos fuzz soak
 
 build:
 	go build -o bin/mongoroute ./cmd/mongoroute
@@ -40,6 +40,9 @@ chaos:
 
 fuzz:
 	scripts/fuzz $(FUZZTIME) $(ARGS)
+
+soak:
+	go run ./soak $(ARGS)
 
 bench: build
 	go run ./bench $(ARGS)
