@@ -80,7 +80,13 @@ func newClient(ctx context.Context, address string, w work, s session) (*client,
 	c := &client{conn: conn, reader: messageReader{from: conn}, request: w(s)}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	_ = conn.SetDeadline(time.Now().Add(patience)) // on a closed connection, the exchange fails too
-	if _, err := c.exchange(new(tally)); err != nil {
+	if c.request.prepare != nil {
+		err = c.request.prepare(ctx, wire.NewConn(conn))
+	}
+	if err == nil {
+		_, err = c.exchange(new(tally))
+	}
+	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	return c, conn.SetDeadline(time.Time{})

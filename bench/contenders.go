@@ -13,11 +13,15 @@ import (
 // benchmark runs itself are started afresh for each round.
 type contender struct {
 	name         string
-	start        func(ctx context.Context, r *rig, s scenario) (*front, error)
+	start        starter
 	needsHAProxy bool
 	// idle is how many clients connect, send one find and then stay silent.
 	idle int
+	// scale is how many cursors, users or members there are, where a scenario varies that.
+	scale int
 }
+
+type starter func(ctx context.Context, r *rig, s scenario) (*front, error)
 
 // front is a running contender.
 type front struct {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"sync/atomic"
 	"time"
@@ -18,6 +19,14 @@ import (
 var loginMongod = &upstreamKind{start: startLoginMongod}
 
 func startLoginMongod(ctx context.Context, _ *rig) (*upstream, error) {
+	u, err := startWithUsers(ctx, 1)
+	if err == nil {
+		u.description += " A request is connect, hello, SCRAM-SHA-256, find and close. Clients keep their derived key, as drivers do."
+	}
+	return u, err
+}
+
+func startWithUsers(ctx context.Context, users int) (*upstream, error) {
 	set, err := mongotest.StartReplicaSet(ctx, mongotest.ReplicaSetOptions{
 		Options: mongotest.Options{Args: quiet, Security: mongotest.Security{Login: true}},
 		Members: make([]mongotest.Member, 1),
@@ -25,14 +34,17 @@ func startLoginMongod(ctx context.Context, _ *rig) (*upstream, error) {
 	if err != nil {
 		return nil, err
 	}
-	const user, password = "reader", "reader-password"
 	u := realUpstream(set, set.Close)
-	u.description += " A request is connect, hello, SCRAM-SHA-256, find and close. Clients keep their derived key, as drivers do."
-	credential := auth.NewPassword(auth.Name{DB: database, User: user}, password, auth.SHA256.String())
-	u.connect = func(ctx context.Context, address string) (net.Conn, bsoncore.Document, error) {
-		return connectTransient(ctx, address, credential)
+	for i := 0; i < users && err == nil; i++ {
+		const password = "reader-password"
+		name := auth.Name{DB: database, User: fmt.Sprint("reader", i)}
+		u.readers = append(u.readers, auth.NewPassword(name, password, auth.SHA256.String()))
+		err = u.mongod.CreateUser(ctx, name.DB, name.User, password, "read")
 	}
-	if err = u.mongod.CreateUser(ctx, database, user, password, "read"); err == nil {
+	u.connect = func(ctx context.Context, address string) (net.Conn, bsoncore.Document, error) {
+		return connectTransient(ctx, address, u.readers[0])
+	}
+	if err == nil {
 		err = mongotest.Wait(ctx, "the server's key for signing cluster times", u.readClusterTime)
 	}
 	if err != nil {

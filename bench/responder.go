@@ -1,7 +1,9 @@
 package main
 
 import (
+	"encoding/binary"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"strconv"
@@ -31,6 +33,9 @@ func serveResponder(address string) error {
 	if file := os.Getenv(certificateVariable); file != "" {
 		return respondOverTLS(listener, file)
 	}
+	if err := respondAsSets(listener.Addr().(*net.TCPAddr).Port); err != nil {
+		return err
+	}
 	return respondOn(listener)
 }
 
@@ -52,6 +57,7 @@ type conversation struct {
 	found      map[int]findReply // by size, since a pooled connection serves several
 	inserted   []byte
 	insertedAs outcome
+	batch      findReply // whose id is the cursor's
 }
 
 type findReply struct{ message, id []byte }
@@ -91,7 +97,11 @@ func (c *conversation) answer(msg opmsg.Msg) []byte {
 	case command.Is("insert") && c.use(command.Text()):
 		return c.insert(msg)
 	case command.Is("hello"), command.Is("isMaster"), command.Is("ismaster"):
-		return success(primary(c.conn.LocalAddr().String()))
+		return success(role(c.conn.LocalAddr().(*net.TCPAddr)))
+	case command.Is("aggregate"):
+		return c.nextBatch(binary.LittleEndian.AppendUint64(nil, rand.Uint64()>>1|1))
+	case command.Is("getMore"):
+		return c.nextBatch(command.Data)
 	case command.Is("ping"), command.Is("endSessions"):
 		return success(bsoncore.NewDocumentBuilder())
 	}
@@ -127,6 +137,17 @@ func (c *conversation) find(msg opmsg.Msg) []byte {
 	return template.message
 }
 
+// nextBatch is of a cursor that never ends.
+func (c *conversation) nextBatch(id []byte) []byte {
+	if c.batch.message == nil {
+		c.batch.message = success(bsoncore.NewDocumentBuilder().StartDocument("cursor").AppendInt64("id", 0).
+			AppendArray("nextBatch", bsoncore.NewArrayBuilder().AppendDocument(document(0, smallDocument)).Build()).FinishDocument())
+		c.batch.id = int64In(c.batch.message, "id")
+	}
+	copy(c.batch.id, id)
+	return c.batch.message
+}
+
 // insert counts the documents that arrived unchanged, and tells the client whether a txnNumber came with them.
 func (c *conversation) insert(msg opmsg.Msg) []byte {
 	got := outcome{numbered: bsonwalk.Lookup(msg.Body, "txnNumber").Present()}
@@ -152,13 +173,19 @@ var (
 	epoch      = uint32(time.Now().Unix())
 )
 
-// primary has no topologyVersion, so that monitors poll and no hello has to wait.
-func primary(address string) *bsoncore.DocumentBuilder {
+// role has no topologyVersion, so that monitors poll and no hello has to wait.
+func role(own *net.TCPAddr) *bsoncore.DocumentBuilder {
+	members, hosts := setOf(own), bsoncore.NewArrayBuilder()
+	for _, member := range members {
+		hosts.AppendString(member)
+	}
+	primary := own.String() == members[0]
 	return bsoncore.NewDocumentBuilder().
-		AppendBoolean("ismaster", true).AppendBoolean("isWritablePrimary", true).AppendBoolean("helloOk", true).
+		AppendBoolean("ismaster", primary).AppendBoolean("isWritablePrimary", primary).AppendBoolean("secondary", !primary).
+		AppendBoolean("helloOk", true).
 		AppendString("setName", responderSet).AppendInt32("setVersion", 1).AppendObjectID("electionId", electionID).
-		AppendArray("hosts", bsoncore.NewArrayBuilder().AppendString(address).Build()).
-		AppendString("primary", address).AppendString("me", address).
+		AppendArray("hosts", hosts.Build()).
+		AppendString("primary", members[0]).AppendString("me", own.String()).
 		StartDocument("lastWrite").AppendDateTime("lastWriteDate", time.Now().UnixMilli()).FinishDocument().
 		AppendInt32("maxBsonObjectSize", 16<<20).AppendInt32("maxMessageSizeBytes", opmsg.MaxMessageSize).
 		AppendInt32("maxWriteBatchSize", 100_000).AppendInt32("logicalSessionTimeoutMinutes", 30).

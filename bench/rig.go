@@ -116,7 +116,7 @@ func (r *rig) runRound(ctx context.Context, s scenario, c contender) (sample, er
 	if err != nil {
 		return nil, err
 	}
-	got, err := s.measure(ctx, trial{settings: r.settings, upstream: r.upstream, front: f, idle: c.idle})
+	got, err := s.measure(ctx, trial{settings: r.settings, upstream: r.upstream, front: f, idle: c.idle, scale: c.scale})
 	if f.child != nil {
 		err = f.child.stop(err)
 	}

@@ -32,6 +32,7 @@ type trial struct {
 	upstream *upstream
 	front    *front
 	idle     int
+	scale    int
 }
 
 // sample is one round's figures. A metric that does not apply is absent.

@@ -39,6 +39,8 @@ var scenarios = []scenario{
 	// At two descriptors a client, HAProxy would need an open-file limit above 30,000 for the second.
 	idleClients(1_000, haproxy),
 	idleClients(15_000),
+	manyCursors(),
+	manyMembers(),
 	{
 		name: "tls", title: "Point find with TLS on both sides, instant responder, 64 clients",
 		upstream: tlsResponder, contenders: []contender{direct, tlsHAProxy, tlsMongoroute},
@@ -52,6 +54,7 @@ var scenarios = []scenario{
 		measure: steady(load{clients: 16, work: find(smallDocument)}),
 		columns: latencyColumns, plot: rate,
 	},
+	manyUsers(),
 	{
 		name: "mongod-64", title: "Point find, real mongod, 64 clients",
 		upstream: realMongod, contenders: threeWays,

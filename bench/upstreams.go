@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/mongotest"
 )
 
@@ -29,6 +30,7 @@ type upstream struct {
 	set         *mongotest.ReplicaSet // nil unless its primary is meant to change
 	clusterTime bsoncore.Document     // for the clients to pass along, as drivers do
 	connect     connector             // nil for plain connections
+	readers     []auth.Credential     // of the users, if it demands logins
 	tls         tlsFiles
 	close       func() error
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/mongoroute/mongoroute/internal/bsonwalk"
+	"github.com/mongoroute/mongoroute/internal/wire"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
 
@@ -46,6 +48,8 @@ type work func(s session) *request
 
 type request struct {
 	message []byte
+	// prepare, if set, runs once on the new connection.
+	prepare func(context.Context, *wire.Conn) error
 	// advance makes message the client's nth request.
 	advance func(n int64)
 	// check judges the body of the reply to the latest request, beyond its ok field.
@@ -79,13 +83,20 @@ func int64In(message []byte, name string) []byte {
 
 // find is a driver's findOne by _id. Clients walk the ids from different
 // starts, so that a reply given to the wrong client or request is noticed.
-func find(size int) work {
+func find(size int) work { return findOn(size, "") }
+
+// findOn names a read preference's mode, unless it is empty.
+func findOn(size int, mode string) work {
 	return func(s session) *request {
-		message := opmsg.AppendMsg(nil, 0, 0, 0, s.finish(bsoncore.NewDocumentBuilder().
+		command := bsoncore.NewDocumentBuilder().
 			AppendString("find", collectionOf(size)).
 			StartDocument("filter").AppendInt64("_id", 0).FinishDocument().
 			AppendInt64("limit", 1).
-			AppendBoolean("singleBatch", true)))
+			AppendBoolean("singleBatch", true)
+		if mode != "" {
+			command.StartDocument("$readPreference").AppendString("mode", mode).FinishDocument()
+		}
+		message := opmsg.AppendMsg(nil, 0, 0, 0, s.finish(command))
 		id := int64In(message, "_id")
 		return &request{
 			message: message,
