@@ -54,11 +54,12 @@ type Proxy struct {
 	stopOnce   sync.Once
 }
 
-// ParseConfig reads the contents of a config file, for Start.
-func ParseConfig(data []byte) (*config.Config, error) { return config.Parse("config", data) }
-
 // Start starts a proxy, and returns once it accepts clients. The database need not be up.
-func Start(cfg *config.Config, log *zap.Logger) (*Proxy, error) {
+func Start(settings Config, log *zap.Logger) (*Proxy, error) {
+	cfg := config.Unseal(settings)
+	if cfg == nil {
+		return nil, errNoConfig
+	}
 	buffers := new(buffer.Pool)
 	engine, err := transport.Start(loopCount(cfg.Loops), buffers, log)
 	if err != nil {

@@ -18,7 +18,11 @@ import (
 
 // Reload applies a changed config, and drops no client but those whose login it
 // voids. After an error, nothing has changed.
-func (p *Proxy) Reload(cfg *config.Config) error {
+func (p *Proxy) Reload(settings Config) error {
+	cfg := config.Unseal(settings)
+	if cfg == nil {
+		return errNoConfig
+	}
 	p.reloading.Lock()
 	defer p.reloading.Unlock()
 	if p.clusters[0].view.Load().leaving {

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mongoroute/mongoroute/internal/buffer"
+	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/status"
 	"github.com/mongoroute/mongoroute/internal/transport"
 	"github.com/mongoroute/mongoroute/sdam"
@@ -39,7 +40,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	s := &simulation{world: w, believed: map[int]int{}, outcomes: map[bool]int{}}
 	pick := func(values ...any) any { return values[w.random.IntN(len(values))] }
 	size := pick(1, 2, 5).(int)
-	cfg, err := ParseConfig(fmt.Appendf(nil, `{clusters: [{name: sim, exactlyOnce: %v, pool: {reserve: 1, longWaits: 2}, hold: {maxRequests: %v},
+	cfg, err := config.Parse("sim", fmt.Appendf(nil, `{clusters: [{name: sim, exactlyOnce: %v, pool: {reserve: 1, longWaits: 2}, hold: {maxRequests: %v},
   pins: {cursorTimeout: %v}, uri: "mongodb://a:1,b:1,c:1/?replicaSet=rs&maxPoolSize=%d&serverSelectionTimeoutMS=%v%v"}]}`,
 		pick(true, true, false), pick(3, 1000, 1000), pick("1ms", "1m"), size, pick(150, 30000, 30000),
 		pick("", "", "&waitQueueTimeoutMS=20", "&socketTimeoutMS=500", "&minPoolSize=1&maxIdleTimeMS=100")))
@@ -64,11 +65,11 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 
 func newSimSet(w *world, maxConns int) *simSet {
 	s := &simSet{world: w, applied: map[int]int{}, numbers: map[string]bool{}, maxConns: maxConns}
-	config := sdam.Config{Seeds: []string{"a:1", "b:1", "c:1"}, ReplicaSet: "rs"}
-	for _, address := range config.Seeds {
+	settings := sdam.Config{Seeds: []string{"a:1", "b:1", "c:1"}, ReplicaSet: "rs"}
+	for _, address := range settings.Seeds {
 		s.nodes = append(s.nodes, &node{simSet: s, address: address, cursors: map[int]int{}})
 	}
-	s.machine, _ = sdam.NewMachine(config)
+	s.machine, _ = sdam.NewMachine(settings)
 	s.machine.Open()
 	s.primary, s.term = s.nodes[0], 1
 	return s

@@ -66,14 +66,14 @@ func (s *service) start(cfg *config.Config) (err error) {
 	limitMemory(s.log)
 	logBadRenewals(cfg, s.log)
 	if cfg.Admin.Address == "" {
-		s.proxy, err = proxy.Start(cfg, s.log)
+		s.proxy, err = proxy.Start(config.Seal(cfg), s.log)
 		return err
 	}
 	reusePort := slices.ContainsFunc(cfg.Listeners, func(l config.Listener) bool { return l.ReusePort })
 	if s.admin, err = admin.Listen(cfg.Admin, reusePort, s.log); err != nil {
 		return err
 	}
-	if s.proxy, err = proxy.Start(cfg, s.log); err != nil {
+	if s.proxy, err = proxy.Start(config.Seal(cfg), s.log); err != nil {
 		s.admin.Close()
 		return err
 	}
@@ -88,7 +88,7 @@ func (s *service) reload() error {
 	cfg, err := s.load()
 	if err == nil {
 		logBadRenewals(cfg, s.log)
-		err = s.proxy.Reload(cfg)
+		err = s.proxy.Reload(config.Seal(cfg))
 	}
 	if err != nil {
 		s.log.Error("the config was not reloaded, and nothing has changed", zap.Error(err))
