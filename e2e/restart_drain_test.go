@@ -33,7 +33,9 @@ func (s *steered) drain() {
 
 func (s *steered) awaitUpdate() {
 	s.t.Helper()
-	awaitCount(s.t, "running updates", 1, func() int { return len(s.operations(member(s.t, east), "appName", s.db, "op", "update", "active", true)) })
+	awaitCount(s.t, "running updates", 1, func() int {
+		return len(s.operations(member(s.t, east), "appName", s.db, "op", "update", "active", true))
+	})
 }
 
 func (s *steered) awaitExit() {

@@ -75,7 +75,7 @@ func TestRestartANewProcessTakesOverTheAddress(t *testing.T) {
 			load := steerLoadOn(t, db, chores)
 			next := old.twin(old.admin)
 			t.Cleanup(func() { _ = db.Client().Disconnect(t.Context()) }) // or the new process would wait for it
-			want := next.processID() // once it answers, it is ready
+			want := next.processID()                                      // once it answers, it is ready
 			must(t, old.proxy.Stop())
 			equal(t, "the process at the address", restartProcessAt(t, address), want)
 			equal(t, "/readyz", next.probe("/readyz"), http.StatusOK)

@@ -20,7 +20,6 @@ type moveCluster struct {
 	primary *mongotest.Server
 }
 
-// A signing key's id is the time of its making, so the clusters start one after the other.
 func TestSteerMovingToAnotherCluster(t *testing.T) {
 	t.Parallel()
 	start := func(members ...mongotest.Member) moveCluster {
@@ -29,7 +28,9 @@ func TestSteerMovingToAnotherCluster(t *testing.T) {
 		})
 		return moveCluster{set, set.Members()[0]}
 	}
-	from, to := start(mongotest.Member{}), start(mongotest.Member{}, mongotest.Member{Settings: bson.M{"priority": 0}})
+	from := start(mongotest.Member{})
+	from.outliveKeys(t)
+	to := start(mongotest.Member{}, mongotest.Member{Settings: bson.M{"priority": 0}})
 	for name, run := range map[string]func(*testing.T, moveCluster, moveCluster){
 		"takes a driver along that has not logged in":   moveShared,
 		"has a driver log in again with no error":       moveLoggedIn,
@@ -40,6 +41,17 @@ func TestSteerMovingToAnotherCluster(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) { run(t, from, to) })
 	}
+}
+
+// outliveKeys waits until a new cluster's keys would get other ids, which are the times of their making.
+func (c moveCluster) outliveKeys(t *testing.T) {
+	t.Helper()
+	mongotest.Eventually(t, "a second later than the keys'", func(ctx context.Context) error {
+		reply, err := c.primary.Command(ctx, "admin", doc("find", "system.keys", "sort", doc("_id", -1)))
+		must(t, err)
+		keys := batch(t, reply)
+		return secureUnless(len(keys) > 0 && keys[0].Lookup("_id").Int64()>>32 < time.Now().Unix(), "not yet")
+	})
 }
 
 func (c moveCluster) steer(t *testing.T, mode string) *steered {

@@ -1,6 +1,6 @@
 // Command smoke routes a write through an installed mongoroute to a real mongod.
 //
-//	go run ./scripts/smoke BINARY [CONFIG]
+//	go run ./e2e/smoke BINARY [CONFIG]
 //
 // CONFIG is the Debian package's, whose addresses are replaced for the run.
 package main
