@@ -34,6 +34,7 @@ var (
 	direct     = contender{name: "direct", start: startDirect}
 	haproxy    = contender{name: "HAProxy", start: startHAProxy, needsHAProxy: true}
 	mongoroute = contender{name: "mongoroute", start: startMongoroute}
+	smallPool  = contender{name: "mongoroute, maxPoolSize=16", start: withOptions("&maxPoolSize=16")}
 	mongos     = contender{name: "mongos", start: startMongos}
 )
 
@@ -50,11 +51,15 @@ func startMongos(_ context.Context, r *rig, _ scenario) (*front, error) {
 	return &front{address: r.upstream.mongos.Address, pid: r.upstream.mongos.Pid()}, nil
 }
 
-// startMongoroute leaves every setting at its default.
-func startMongoroute(ctx context.Context, r *rig, _ scenario) (*front, error) {
-	return r.startFront(ctx, func(address string) (*exec.Cmd, error) {
-		return exec.Command(r.binary, "--upstream", r.upstream.uri, "--listen", address), nil
-	})
+// startMongoroute leaves every setting at its default. Requests are counted whether or not there is an admin port.
+var startMongoroute = withOptions("")
+
+func withOptions(options string) starter {
+	return func(ctx context.Context, r *rig, _ scenario) (*front, error) {
+		return r.startFront(ctx, func(address string) (*exec.Cmd, error) {
+			return exec.Command(r.binary, "--upstream", r.upstream.uri+options, "--listen", address), nil
+		})
+	}
 }
 
 const haproxyConfig = `global

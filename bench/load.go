@@ -52,7 +52,7 @@ func steady(l load) measurement {
 		}
 		got := sample{}
 		if t.idle > 0 {
-			if got[idleMemory], err = c.addIdle(ctx, t); err != nil {
+			if err := c.addIdle(ctx, t, got); err != nil {
 				return nil, err
 			}
 		}
@@ -79,22 +79,32 @@ func (t trial) connectAll(ctx context.Context, first, n int, w work) ([]*client,
 	return slices.DeleteFunc(clients, func(c *client) bool { return c == nil }), err
 }
 
-// addIdle returns how much the contender grew for each idle client, garbage not
-// yet collected included. The busy ones run first, so that pools and buffers
-// that do not depend on the idle ones are already there.
-func (c *crowd) addIdle(ctx context.Context, t trial) (bytesEach float64, err error) {
+// restTime lets a contender give back what it needed only for the moment.
+const restTime = 2500 * time.Millisecond
+
+// addIdle measures how much the contender grows for each idle client. The busy
+// ones run first, so that pools and buffers that do not depend on the idle ones are already there.
+func (c *crowd) addIdle(ctx context.Context, t trial, into sample) error {
 	if err := c.drive(ctx, func(ctx context.Context) error { return c.warmUp(ctx, t.warmUp) }); err != nil {
-		return 0, err
+		return err
 	}
-	before, err := privateMemory(t.front.pid)
+	rested := func() (int64, error) {
+		if err := sleep(ctx, restTime); err != nil {
+			return 0, err
+		}
+		return privateMemory(t.front.pid)
+	}
+	before, err := rested()
+	if err == nil {
+		c.idle, err = t.connectAll(ctx, len(c.busy)+len(c.beside), t.idle, find(smallDocument))
+	}
 	if err != nil {
-		return 0, err
+		return err
 	}
-	if c.idle, err = t.connectAll(ctx, len(c.busy)+len(c.beside), t.idle, find(smallDocument)); err != nil {
-		return 0, err
-	}
-	after, err := privateMemory(t.front.pid)
-	return float64(after-before) / float64(t.idle), err
+	atOnce, atOnceErr := privateMemory(t.front.pid)
+	after, err := rested()
+	into[freshMemory], into[idleMemory] = float64(atOnce-before)/float64(t.idle), float64(after-before)/float64(t.idle)
+	return errors.Join(atOnceErr, err)
 }
 
 // checkIdle makes sure that the contender did not save its memory by dropping them.

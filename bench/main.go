@@ -26,6 +26,7 @@ type settings struct {
 	warmUp    time.Duration
 	out       string
 	binary    string
+	others    string
 	profile   time.Duration
 	contender string
 }
@@ -57,11 +58,12 @@ func parseFlags(args []string) (settings, error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.StringVar(&s.scenarios, "scenario", "*", "the scenarios to run: `names` or patterns such as idle-*, with commas between them")
 	flags.BoolVar(&s.list, "list", false, "list the scenarios and exit")
-	flags.IntVar(&s.rounds, "rounds", 5, "rounds for each contender")
-	flags.DurationVar(&s.duration, "duration", 3*time.Second, "the measured part of a round")
-	flags.DurationVar(&s.warmUp, "warmup", time.Second, "the least time under load before the measured part")
+	flags.IntVar(&s.rounds, "rounds", 9, "rounds for each contender")
+	flags.DurationVar(&s.duration, "duration", time.Second, "the measured part of a round")
+	flags.DurationVar(&s.warmUp, "warmup", 300*time.Millisecond, "the least time under load before the measured part")
 	flags.StringVar(&s.out, "out", "bench/results", "the `folder` for results.md, results.json and results.svg")
 	flags.StringVar(&s.binary, "proxy", "", "the mongoroute `binary` (default: build one)")
+	flags.StringVar(&s.others, "compare", "", "other mongoroute `binaries` to run in the same rounds, with commas between them")
 	flags.DurationVar(&s.profile, "profile", 0, "run one scenario's one contender for this long, and print its process id for perf record")
 	flags.StringVar(&s.contender, "contender", mongoroute.name, "the contender that -profile runs")
 	switch err := flags.Parse(args); {
@@ -83,6 +85,7 @@ func run(ctx context.Context, s settings, out io.Writer) (err error) {
 	if s.list {
 		return listScenarios(out, chosen)
 	}
+	chosen = withOtherBuilds(chosen, s.others)
 	if s.profile > 0 {
 		if chosen, err = forProfile(chosen, s.contender); err != nil {
 			return err

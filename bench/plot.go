@@ -31,7 +31,7 @@ func (c *canvas) text(x float64, style, text string) {
 // svg draws each scenario's main metric: a bar for the median, and a line from the least round to the most.
 func (r *results) svg() string {
 	c := canvas{y: lineHeight}
-	c.text(12, `fill="#555"`, fmt.Sprintf("Medians and ranges of %d rounds, on %d cores of %s", r.Setup.Rounds, r.Setup.Cores, r.Setup.Processor))
+	c.text(12, `fill="#555"`, fmt.Sprintf("Medians and ranges of alternating rounds, on %d cores of %s", r.Setup.Cores, r.Setup.Processor))
 	for _, s := range r.Scenarios {
 		c.panel(s)
 	}

@@ -93,9 +93,7 @@ func (t target) judge(samples map[string][]sample) verdict {
 		for i := range own {
 			ratios[i] = own[i] / other[i]
 		}
-		median := v.Measured.Median / figureOf(other, "").Median
-		v.Measured = figureOf(ratios, "times")
-		v.Measured.Median = median
+		v.Measured = figureOf(ratios, "times") // round by round, since the machine's own speed drifts
 	}
 	v.Met = t.floor && v.Measured.Median >= t.limit || !t.floor && v.Measured.Median <= t.limit
 	return v

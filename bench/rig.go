@@ -93,22 +93,25 @@ func (r *rig) runAll(ctx context.Context, chosen []scenario) (*results, error) {
 
 // runRounds starts each round with the next contender, so that none always runs first.
 func (r *rig) runRounds(ctx context.Context, s scenario) (map[string][]sample, error) {
-	samples := map[string][]sample{}
-	for round := range r.rounds {
+	samples, pace := map[string][]sample{}, r.settings
+	if s.slow {
+		pace.rounds, pace.duration = (pace.rounds+2)/3, 3*pace.duration
+	}
+	for round := range pace.rounds {
 		for i := range s.contenders {
 			c := s.contenders[(round+i)%len(s.contenders)]
-			got, err := r.runRound(ctx, s, c)
+			got, err := r.runRound(ctx, s, c, pace)
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", c.name, err)
 			}
 			samples[c.name] = append(samples[c.name], got)
-			progressf("%s, round %d of %d, %s: %s: %s %s", s.name, round+1, r.rounds, c.name, s.plot.label, number(got[s.plot]), s.plot.unit)
+			progressf("%s, round %d of %d, %s: %s: %s %s", s.name, round+1, pace.rounds, c.name, s.plot.label, number(got[s.plot]), s.plot.unit)
 		}
 	}
 	return samples, nil
 }
 
-func (r *rig) runRound(ctx context.Context, s scenario, c contender) (sample, error) {
+func (r *rig) runRound(ctx context.Context, s scenario, c contender, pace settings) (sample, error) {
 	if err := r.upstream.settle(ctx); err != nil {
 		return nil, err
 	}
@@ -116,7 +119,7 @@ func (r *rig) runRound(ctx context.Context, s scenario, c contender) (sample, er
 	if err != nil {
 		return nil, err
 	}
-	got, err := s.measure(ctx, trial{settings: r.settings, upstream: r.upstream, front: f, idle: c.idle, scale: c.scale})
+	got, err := s.measure(ctx, trial{settings: pace, upstream: r.upstream, front: f, idle: c.idle, scale: c.scale})
 	if f.child != nil {
 		err = f.child.stop(err)
 	}

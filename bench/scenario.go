@@ -16,7 +16,9 @@ type scenario struct {
 	upstream    *upstreamKind
 	contenders  []contender
 	// files is roughly the most descriptors that one process needs, if that is many.
-	files   int
+	files int
+	// slow scenarios have a third of the rounds, each three times as long.
+	slow    bool
 	measure measurement
 	columns []metric
 	plot    metric
@@ -51,6 +53,8 @@ var (
 	busy       = metric{"busy", "busy", "% of a core"}
 	numbered   = metric{"numbered", "inserts that arrived numbered", "%"}
 	idleMemory = metric{"idleMemory", "memory an idle client", "bytes"}
+	// freshMemory includes garbage that has not been collected yet.
+	freshMemory = metric{"freshMemory", "the same as they connect", "bytes"}
 )
 
 // target bounds one contender's median, or its ratio to another's.

@@ -6,6 +6,7 @@ var (
 	latencyColumns = []metric{rate, p50, p99, cpu, busy}
 	bulkColumns    = []metric{throughput, besideP99, p50, p99, cpu, busy}
 	threeWays      = []contender{direct, haproxy, mongoroute}
+	fourWays       = []contender{direct, haproxy, mongoroute, smallPool}
 )
 
 // scenarios is all that the benchmark can run. Neighbours that share an
@@ -57,14 +58,14 @@ var scenarios = []scenario{
 	manyUsers(),
 	{
 		name: "mongod-64", title: "Point find, real mongod, 64 clients",
-		upstream: realMongod, contenders: threeWays,
+		upstream: realMongod, contenders: fourWays,
 		measure: steady(load{clients: 64, work: find(smallDocument)}),
 		columns: latencyColumns, plot: rate,
 		targets: []target{atLeast(0.95, rate, direct)},
 	},
 	{
 		name: "mongod-4000", title: "Point find, real mongod, 4,000 clients",
-		upstream: realMongod, contenders: threeWays, files: 2 * 4_000,
+		upstream: realMongod, contenders: fourWays, files: 2 * 4_000, slow: true,
 		measure: steady(load{clients: 4_000, work: find(smallDocument)}),
 		columns: latencyColumns, plot: rate,
 		targets: []target{atLeast(1.5, rate, direct), atMost(1.0/3, p99, direct)},
@@ -72,7 +73,7 @@ var scenarios = []scenario{
 	exactlyOnceCost(),
 	{
 		name: "mongos", title: "Point find, real mongos in front of the same mongod, 64 clients",
-		upstream: realShard, contenders: []contender{mongos, mongoroute},
+		upstream: realShard, contenders: []contender{mongos, mongoroute, smallPool},
 		measure: steady(load{clients: 64, work: find(smallDocument)}),
 		columns: latencyColumns, plot: cpu,
 		targets: []target{atMost(1.0/8, cpu, mongos)},
@@ -107,7 +108,7 @@ func idleClients(n int, peers ...contender) scenario {
 		name: fmt.Sprintf("idle-%d", n), title: fmt.Sprintf("Point find, instant responder, 64 clients beside %s idle ones", number(float64(n))),
 		upstream: responder, contenders: contenders, files: n * (1 + len(peers)),
 		measure: steady(load{clients: 64, work: find(smallDocument)}),
-		columns: []metric{idleMemory, rate, p50, p99, cpu}, plot: idleMemory,
+		columns: []metric{idleMemory, freshMemory, rate, p50, p99, cpu}, plot: idleMemory,
 		targets: []target{
 			{metric: idleMemory, of: crowded.name, limit: 1000},
 			{metric: cpu, of: crowded.name, against: mongoroute.name, limit: sameCost},

@@ -49,6 +49,9 @@ func serve(load func() (*config.Config, error), logTo io.Writer) error {
 	if err := s.start(cfg); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go trimMemory(ctx)
 	for {
 		select {
 		case <-hangUps:
