@@ -26,7 +26,10 @@ func (c *client) reply(body []byte, more bool) {
 	if more {
 		flags = opmsg.MoreToCome
 	}
-	c.writeMsg(buffer.Borrow(opmsg.AppendMsg(nil, 0, 0, flags, body)))
+	const framing = opmsg.HeaderSize + 5
+	message := c.router.proxy.buffers.Get(framing + len(body))
+	defer message.Release()
+	c.writeMsg(message.With(opmsg.AppendMsg(message.B, 0, 0, flags, body)))
 }
 
 // writeMsg addresses a reply. In a stream, each answers the one before.

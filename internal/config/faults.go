@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"unicode/utf8"
 )
 
 // place is where a key is, or for an absent key where its section is.
@@ -62,12 +63,18 @@ func (r *report) describe(at place) string {
 	return fmt.Sprintf("%s:%d: %s", r.file, at.line, at.path)
 }
 
-var harmless = regexp.MustCompile(`^[\pL\pN _.,+%-]{1,40}$`)
+var harmless = regexp.MustCompile(`^[\pL\pN _.,+%-]+$`)
+
+// isShort reports whether text matches and is at most 40 characters long. In a
+// pattern, that count would copy the Unicode tables 40 times, which takes a megabyte.
+func isShort(pattern *regexp.Regexp, text string) bool {
+	return utf8.RuneCountInString(text) <= 40 && pattern.MatchString(text)
+}
 
 // shown quotes a value for an error, unless it is long or has the marks of a
 // URI or of another key: a slip in indentation can run a secret into any value.
 func shown(value string) string {
-	if harmless.MatchString(value) {
+	if isShort(harmless, value) {
 		return strconv.Quote(value)
 	}
 	return "the value"

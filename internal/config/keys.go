@@ -65,7 +65,7 @@ func (d *decoder) merge(into map[string]entry, value *yaml.Node, fields []field,
 	}
 }
 
-var keyLike = regexp.MustCompile(`^[\pL_][\pL\pN_. -]{0,39}$`)
+var keyLike = regexp.MustCompile(`^[\pL_][\pL\pN_. -]*$`)
 
 // unknownKey repeats the text only if it is surely a key. Between braces, a
 // comma turns the tail of a URI or a password into a key with no value.
@@ -74,7 +74,7 @@ func (d *decoder) unknownKey(n *yaml.Node, bareInBraces bool, fields []field, pa
 	switch {
 	case bareInBraces:
 		d.failAt(place{n.Line, path}, "column %d has no \"key: value\": between { and }, put a space after each colon, and a value with a comma in quotes", n.Column)
-	case !keyLike.MatchString(name):
+	case !isShort(keyLike, name):
 		d.failAt(place{n.Line, path}, "this line does not start with a key: write \"key: value\", with one of %s", strings.Join(namesOf(fields), ", "))
 	default:
 		d.failAt(place{n.Line, join(path, name)}, "unknown key: %s", d.mendForKey(name, fields))

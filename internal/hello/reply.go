@@ -27,9 +27,13 @@ type Answer struct {
 	Challenge   [][]byte // the fields that answer speculativeAuthenticate
 }
 
+// usualSize spares each new client a trail of small garbage, which would lie
+// between the small objects that the client keeps.
+const usualSize = 512
+
 // Document returns the reply's body.
 func (a *Answer) Document(to *Request) []byte {
-	var doc []byte
+	start, doc := bsoncore.AppendDocumentStart(make([]byte, 0, usualSize))
 	if to.HelloOK {
 		doc = bsoncore.AppendBooleanElement(doc, "helloOk", true)
 	}
@@ -43,10 +47,12 @@ func (a *Answer) Document(to *Request) []byte {
 	} else {
 		doc = bsoncore.AppendStringElement(doc, "msg", "isdbgrid")
 	}
-	doc = bsoncore.AppendDocumentElement(doc, "topologyVersion", versionDocument(a.Version))
+	doc = appendVersion(doc, a.Version)
 	doc = bsoncore.AppendDateTimeElement(doc, "localTime", a.Time.UnixMilli())
 	doc = bsoncore.AppendInt32Element(doc, "connectionId", a.ConnectionID)
-	return command.Success(a.appendAnswers(a.appendLimits(doc), to))
+	doc = bsoncore.AppendDoubleElement(a.appendAnswers(a.appendLimits(doc), to), "ok", 1)
+	doc, _ = bsoncore.AppendDocumentEnd(doc, start) // start is in it
+	return doc
 }
 
 func (a *Answer) appendSet(doc []byte) []byte {
@@ -93,10 +99,12 @@ func (a *Answer) appendAnswers(doc []byte, to *Request) []byte {
 // Leaving returns the reply that tells drivers to stop choosing this proxy.
 func Leaving(version sdam.TopologyVersion) []byte {
 	doc := command.Errorf(command.ShutdownInProgress, "the proxy is shutting down").Document()
-	return bsoncore.BuildDocument(nil, doc[4:len(doc)-1],
-		bsoncore.AppendDocumentElement(nil, "topologyVersion", versionDocument(version)))
+	return bsoncore.BuildDocument(nil, doc[4:len(doc)-1], appendVersion(nil, version))
 }
 
-func versionDocument(v sdam.TopologyVersion) []byte {
-	return bsoncore.NewDocumentBuilder().AppendObjectID("processId", v.ProcessID).AppendInt64("counter", v.Counter).Build()
+func appendVersion(doc []byte, v sdam.TopologyVersion) []byte {
+	start, doc := bsoncore.AppendDocumentElementStart(doc, "topologyVersion")
+	doc = bsoncore.AppendInt64Element(bsoncore.AppendObjectIDElement(doc, "processId", v.ProcessID), "counter", v.Counter)
+	doc, _ = bsoncore.AppendDocumentEnd(doc, start) // start is in it
+	return doc
 }
