@@ -1,7 +1,7 @@
 # mongoroute --config config.example.yaml
 #
-# Only a cluster's name and uri are needed. Every other value here is the
-# default. docs/configuration.md describes each key and the URI's options.
+# Only a cluster's name and uri are needed. Every other value that is not commented
+# out is the default. docs/configuration.md describes each key and the URI's options.
 
 clusters:
   - name: main
@@ -11,15 +11,16 @@ clusters:
     # ${NAME} and ${file:PATH} bring in a variable or a file, escaped as needed.
     uri: mongodb://db1.example.com,db2.example.com,db3.example.com/?replicaSet=rs0&maxPoolSize=100
 
-    # Connections to each member, on top of maxPoolSize.
+    # Connections to each member. The first two are for each user, on top of maxPoolSize.
     pool:
       reserve: 10 # for killCursors and transactions already begun
       longWaits: 1000 # for tailable cursors, change streams and exhaust streams
       maxConnections: 4000 # in all, however many users there are
 
-    # In mode lookup, clients use their own database password and the URI's account
-    # looks them up; it is the default if the URI has one, else none is. In mode users
-    # they are checked against this list, and in mode shared all are the URI's account.
+    # Mode none: no logins. The default if the URI has no account.
+    # Mode lookup: clients log in as their own database user. The default if it has one.
+    # Mode users: the same, but checked against the list below.
+    # Mode shared: no logins, and every client is the URI's account.
     auth:
       #mode: users
       #users:
@@ -88,7 +89,7 @@ limits:
   messageTimeout: 2m # for a half-sent message
   maxBufferedBytes: 192MiB # beyond this, large messages wait their turn
 
-loops: 0 # event loops; 0 is automatic
+loops: 0 # event loops; 0 means half the cores, from 1 to 8
 
 # On SIGTERM: serve the clients that stay for the grace, and stop at the timeout.
 shutdown:
