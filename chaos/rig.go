@@ -22,7 +22,7 @@ const (
 )
 
 // users have the same rights, and pools and sessions of their own.
-var users = []string{"ada", "ben"}
+var users = []string{"first", "second"}
 
 // rig is: drivers, a relay, the proxy, a relay for each member, the replica set.
 // The members reach each other directly, so a relay's faults hit only the proxy.
