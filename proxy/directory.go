@@ -43,6 +43,7 @@ type entry struct {
 	stored, expires time.Duration
 	waiting         []func(record) // for the one look-up under way
 	outdated        bool           // that look-up may have missed a change
+	later           []func(record) // came after that change, so they wait for the next look-up
 	user            *user          // nil until a client has logged in
 }
 
@@ -80,19 +81,22 @@ func (d *directory) lookUp(rt *router, name auth.Name, done func(record)) {
 		done(rec)
 		return
 	}
-	e.waiting = append(e.waiting, func(rec record) { rt.loop.Post(func() { done(rec) }) })
-	first := len(e.waiting) == 1
+	first, queue := len(e.waiting) == 0, &e.waiting
+	if e.outdated {
+		queue = &e.later
+	}
+	*queue = append(*queue, func(rec record) { rt.loop.Post(func() { done(rec) }) })
 	d.mu.Unlock()
 	if first {
-		d.fetch(rt, name, rt.view.description.Type == sdam.ReplicaSetNoPrimary)
+		d.fetch(rt, name, true)
 	}
 }
 
-func (d *directory) fetch(rt *router, name auth.Name, secondaryOK bool) {
-	began := rt.loop.Now()
+func (d *directory) fetch(rt *router, name auth.Name, anyMember bool) {
+	began, secondaryOK := rt.loop.Now(), anyMember && rt.view.description.Type == sdam.ReplicaSetNoPrimary
 	d.query(rt, name, secondaryOK, func(account *auth.Account, err error) {
-		if !d.store(name, record{account, secondaryOK, err}, began, rt.loop.Now()) {
-			d.fetch(rt, name, false)
+		if stored, awaited := d.store(name, record{account, secondaryOK, err}, began, rt.loop.Now()); awaited {
+			d.fetch(rt, name, stored)
 		}
 	})
 }
@@ -117,13 +121,14 @@ func (d *directory) query(rt *router, name auth.Name, secondaryOK bool, done fun
 }
 
 // store ends a look-up, unless the record is a secondary's bad news, which only the primary can confirm.
-func (d *directory) store(name auth.Name, rec record, began, now time.Duration) bool {
+// awaited says that some still wait, so another look-up must follow.
+func (d *directory) store(name auth.Name, rec record, began, now time.Duration) (stored, awaited bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	e := d.entries[name]
 	changed := rec.err == nil && e.user != nil && !e.user.account.Same(rec.account)
 	if rec.provisional && rec.err == nil && (changed || rec.account == nil) {
-		return false
+		return false, true
 	}
 	if changed {
 		d.cluster.log.Info("a user was dropped or its password changed, so its clients must log in again", zap.Stringer("user", name))
@@ -140,8 +145,8 @@ func (d *directory) store(name auth.Name, rec record, began, now time.Duration) 
 	for _, done := range e.waiting {
 		done(rec)
 	}
-	e.waiting, e.outdated = nil, false
-	return true
+	e.waiting, e.later, e.outdated = e.later, nil, false
+	return true, len(e.waiting) > 0
 }
 
 // doubt makes the next look-up of a user ask the server.
@@ -161,12 +166,12 @@ func (d *directory) recheck(rt *router, name auth.Name) {
 	d.lookUp(rt, name, func(record) {})
 }
 
-// doubtAll is doubt for every user. It returns those who have logged in.
+// doubtAll is doubt for every user. It returns those who have logged in, or may be about to.
 func (d *directory) doubtAll() (active []auth.Name) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for name, e := range d.entries {
-		if e.doubt(); e.user != nil {
+		if e.doubt(); e.user != nil || e.account != nil || e.outdated {
 			active = append(active, name)
 		}
 	}

@@ -26,7 +26,9 @@ func (r *request) hello() {
 		c.intro = unique.Make(*h.Client)
 	}
 	c.balanced = c.balanced || h.LoadBalanced
-	h.Streams = h.Streams && !r.cmd.Unacknowledged()
+	if r.cmd.Unacknowledged() { // nobody waits for it, and it would keep the place of a client that has left
+		h.Awaitable, h.Streams = false, false
+	}
 	r.greeting = &greeting{Request: h}
 	if h.Awaitable {
 		r.negotiate(r.awaitChange)

@@ -17,6 +17,8 @@ import (
 // ErrNoCluster is wrapped by the error for a cluster name that the config does not have.
 var ErrNoCluster = errors.New("there is no such cluster")
 
+var errStopped = errors.New("the proxy has stopped")
+
 const steeringPoll = 2 * time.Millisecond
 
 func (p *Proxy) named(name string) (*cluster, error) {
@@ -87,7 +89,7 @@ func (c *cluster) poll(ctx context.Context, done func() bool) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-c.proxy.ctx.Done():
-			return errors.New("the proxy has stopped")
+			return errStopped
 		}
 	}
 	return nil
@@ -152,5 +154,7 @@ func (c *cluster) stepDown(ctx context.Context, address string) error {
 		return err
 	case <-ctx.Done():
 		return ctx.Err()
+	case <-c.proxy.ctx.Done():
+		return errStopped
 	}
 }
