@@ -20,13 +20,13 @@ func (r *request) acquire(index int) {
 	r.beginAttempt(lane)
 	if lane == pool.Reserve { // the reserve is only for when the ordinary connections are busy
 		if slot := r.member.pool.Shard(rt.index, r.user, pool.Ordinary).Take(); slot != nil {
-			r.Granted(slot)
+			r.send(slot.Link.(*upstream))
 			return
 		}
 	}
 	shard := r.member.pool.Shard(rt.index, r.user, lane)
 	if slot := shard.Take(); slot != nil {
-		r.Granted(slot)
+		r.send(slot.Link.(*upstream))
 		return
 	}
 	shard.Wait(&r.waiter, r, r.arrived)
@@ -88,15 +88,17 @@ func (r *request) queuedTooLong() {
 		r.member.address, r.member.deployment.options.WaitQueueTimeout))
 }
 
-// Granted gives the request its connection.
+// Granted gives a queued request its connection.
 func (r *request) Granted(slot *pool.Conn) {
 	r.stopTimer()
 	r.countWait()
-	r.send(slot.Link.(*upstream))
+	r.contain(func() { r.send(slot.Link.(*upstream)) })
 }
 
 // Refused tells a queued request that it will get no connection.
-func (r *request) Refused(cause error) {
+func (r *request) Refused(cause error) { r.contain(func() { r.settleRefusal(cause) }) }
+
+func (r *request) settleRefusal(cause error) {
 	if errors.Is(cause, auth.ErrRejected) && r.server.Type != sdam.RSSecondary { // a secondary may only be behind
 		r.fail(command.AuthenticationFailed, fmt.Sprintf("cannot log in to %s: %v", r.member.address, cause))
 		return

@@ -76,6 +76,7 @@ func (p *Proxy) roomFor(size int, overdraft *buffer.Overdraft) (buffer.Ref, bool
 func (c *client) awaitRoom(message buffer.Ref) {
 	c.inflating = true
 	c.router.loop.After(inflateRetry, func() {
+		defer c.conn.Contain()
 		defer message.Release()
 		if c.inflating = false; c.node.Listed() {
 			c.inflate(message)
@@ -136,6 +137,7 @@ func (u *upstream) awaitRoom(message buffer.Ref) {
 	u.inflating = true
 	u.conn.Hold()
 	u.router.loop.After(inflateRetry, func() {
+		defer u.conn.Contain()
 		defer message.Release()
 		if u.inflating = false; u.closed {
 			return

@@ -29,7 +29,7 @@ func (r *request) killCursors() {
 					rt.forgetCursor(d, as, id)
 				}
 			}
-			r.answer(kills.Document(ids))
+			r.contain(func() { r.answer(kills.Document(ids)) })
 		})
 	}
 }

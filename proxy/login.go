@@ -109,7 +109,7 @@ func (r *request) lookUp(name auth.Name, then func(record)) {
 		if r.unattended, r.abandoned = unattended, r.client.gone; r.abandoned {
 			r.finish()
 		} else {
-			then(rec)
+			r.contain(func() { then(rec) })
 		}
 	})
 }

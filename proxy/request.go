@@ -97,11 +97,20 @@ func (r *request) bind(server string) {
 	}
 }
 
+// contain runs a step that something other than the request's own sockets has
+// set off. A panic in it closes the client, which would otherwise wait for good.
+func (r *request) contain(step func()) {
+	if r.client != nil {
+		defer r.client.conn.Contain()
+	}
+	step()
+}
+
 // wakeUp makes task the request's one timer.
 func (r *request) wakeUp(at time.Duration, task func()) {
 	r.stopTimer()
 	loop := r.router.loop
-	r.timer, r.wakeAt = loop.After(at-loop.Now(), task), at
+	r.timer, r.wakeAt = loop.After(at-loop.Now(), func() { r.contain(task) }), at
 }
 
 func (r *request) stopTimer() {

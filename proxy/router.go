@@ -30,7 +30,7 @@ type router struct {
 
 	held     list.List[*request] // in order of arrival
 	awaiting list.List[*request] // hellos that wait for a change
-	active   int                 // requests that have not finished, but for those awaiting
+	active   int                 // requests that have not finished
 	running  int                 // clients' requests that a pause waits for
 	counters status.Counters
 	// departed are members that have left the view but still have work here.
@@ -72,9 +72,9 @@ func (rt *router) adopt(v *view) {
 		}
 	}
 	if v.version != old.version {
-		rt.awaiting.Each((*request).greet)
+		rt.awaiting.Each(func(r *request) { r.contain(r.greet) })
 	}
-	rt.held.Each((*request).plan)
+	rt.held.Each(func(r *request) { r.contain(r.plan) })
 }
 
 func (rt *router) memberChanged(m *member, was, is *sdam.Server) {

@@ -194,6 +194,7 @@ func (c *simConn) Hold()             { c.held = true }
 func (c *simConn) Resume()           { c.held = false; c.deliver() }
 func (c *simConn) PeerGone() bool    { return c.peerGone || c.ended }
 func (c *simConn) LimitMessages(int) {}
+func (c *simConn) Contain()          {} // a panic fails the test
 func (c *simConn) Detach() error     { c.detached = true; return nil }
 
 func (c *simConn) Attach(loop transport.Loop) {

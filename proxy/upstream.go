@@ -131,24 +131,26 @@ func (u *upstream) parse(reply *command.Reply, header opmsg.Header, message []by
 func (u *upstream) loggedOut() {
 	r := u.detachRequest()
 	u.Close(errLoggedOut)
-	r.settleFailure(route.NeverWritten, errLoggedOut)
+	r.contain(func() { r.settleFailure(route.NeverWritten, errLoggedOut) })
 }
 
 func (u *upstream) Drained() {}
 
 // Ended tells discovery of a connection that broke under a request, and only then decides.
 func (u *upstream) Ended(cause error) {
+	if c := u.serving; c != nil { // a panic has left its request half settled, and u may have the next by now
+		u.serving = nil
+		c.conn.Close()
+	}
 	r := u.detachRequest()
 	u.Close(cause)
-	if u.serving != nil { // a panic has left its request half settled
-		u.serving.conn.Close()
-		return
-	}
 	if r == nil {
 		return
 	}
-	u.report(sdam.AppError{Err: cause})
-	r.settleFailure(route.Unknown, fmt.Errorf("lost the connection to %s: %w", u.member.address, cause))
+	if !errors.Is(cause, transport.ErrPanic) {
+		u.report(sdam.AppError{Err: cause})
+	}
+	r.settleLoss(fmt.Errorf("lost the connection to %s: %w", u.member.address, cause))
 }
 
 func (u *upstream) report(e sdam.AppError) {
@@ -161,7 +163,7 @@ func (u *upstream) report(e sdam.AppError) {
 func (u *upstream) cut(cause error) {
 	r := u.detachRequest()
 	u.Close(cause)
-	r.settleFailure(route.Unknown, fmt.Errorf("closed the connection to %s: %w", u.member.address, cause))
+	r.settleLoss(fmt.Errorf("closed the connection to %s: %w", u.member.address, cause))
 }
 
 func (u *upstream) detachRequest() *request {

@@ -1,7 +1,9 @@
 package transport
 
 import (
+	"cmp"
 	"os"
+	"time"
 
 	"github.com/panjf2000/gnet/v2"
 	"golang.org/x/sys/unix"
@@ -35,7 +37,7 @@ type conn struct {
 }
 
 func (c *conn) start(g gnet.Conn, open func(Conn) Handler) {
-	defer c.loop.contain(c)
+	defer c.Contain()
 	c.watch(g)
 	if c.tls != nil {
 		c.tls.records.conn = c
@@ -133,13 +135,23 @@ func (c *conn) unparked(g gnet.Conn) {
 	c.dropSpare()
 }
 
+// unparkFailed reads a socket that gnet cannot take back, such as one that has
+// been reset: what came before the reset is still in the kernel. It reads one
+// turn's worth, and comes here again when regulate asks for more.
 func (c *conn) unparkFailed(cause error) {
-	if cause == nil {
-		cause = errStopped
-	}
+	defer c.Contain()
 	c.unparking = false
-	c.end(cause)
-	c.dropSpare()
+	if c.ended {
+		c.dropSpare()
+		return
+	}
+	chunk := c.loop.engine.buffers.Get(readChunk)
+	defer chunk.Release()
+	if n, _ := read(int(c.fd), chunk.B[:readChunk]); n > 0 {
+		c.traffic(chunk.B[:n])
+	} else {
+		c.end(cmp.Or(cause, errStopped))
+	}
 }
 
 func (c *conn) Detach() error {
@@ -191,6 +203,21 @@ func (c *conn) Close() {
 	if c.handler != nil {
 		c.handler.Closed()
 	}
+}
+
+func (c *conn) Contain() {
+	if cause := recover(); cause != nil {
+		c.loop.logPanic(cause)
+		c.loop.run(func() { c.abort(ErrPanic) })
+		c.loop.run(c.Close)
+	}
+}
+
+func (c *conn) startTimer(delay time.Duration, task func()) {
+	c.timer = c.loop.After(delay, func() {
+		defer c.Contain()
+		task()
+	})
 }
 
 func (c *conn) stopTimer() {

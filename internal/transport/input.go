@@ -220,12 +220,13 @@ func (c *conn) awaitRest() {
 	}
 	c.unpark()
 	if timeout := time.Duration(c.loop.engine.messageTimeout.Load()); c.timer == nil && !c.server && timeout > 0 {
-		c.timer = c.loop.After(timeout, func() { c.refuse(c.in.B, ErrHalfSent) })
+		c.startTimer(timeout, func() { c.refuse(c.in.B, ErrHalfSent) })
 	}
 }
 
 func (c *conn) awaitMemory() {
 	c.stopTimer()
-	c.timer, c.starved = c.loop.After(memoryRetry+rand.N(memoryRetry), c.regulate), true
+	c.startTimer(memoryRetry+rand.N(memoryRetry), c.regulate)
+	c.starved = true
 	c.stopReading()
 }

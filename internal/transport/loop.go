@@ -113,22 +113,18 @@ func (l *loop) runTasks() {
 	l.spare = tasks
 }
 
+// run keeps a panic from ending the process. A task that serves a connection defers its Contain.
 func (l *loop) run(task func()) {
-	defer l.contain(nil)
+	defer func() {
+		if cause := recover(); cause != nil {
+			l.logPanic(cause)
+		}
+	}()
 	task()
 }
 
-// contain, deferred, makes a panic cost the connection c and not the process.
-func (l *loop) contain(c *conn) {
-	cause := recover()
-	if cause == nil {
-		return
-	}
+func (l *loop) logPanic(cause any) {
 	l.engine.log.Error("recovered from a panic; please report it", zap.String("panic", fmt.Sprint(cause)), zap.Stack("stack"))
-	if c != nil {
-		l.run(func() { c.abort(ErrPanic) })
-		l.run(c.Close)
-	}
 }
 
 type timer struct {
@@ -216,7 +212,7 @@ func (l *loop) OnTraffic(g gnet.Conn) gnet.Action {
 		l.runTasks()
 		return gnet.None
 	}
-	defer l.contain(c)
+	defer c.Contain()
 	c.traffic(data)
 	return gnet.None
 }
@@ -226,7 +222,7 @@ func (l *loop) OnClose(g gnet.Conn, cause error) gnet.Action {
 	if !ok {
 		return gnet.None
 	}
-	defer l.contain(c)
+	defer c.Contain()
 	if cause == nil || errors.Is(cause, io.EOF) {
 		cause = io.EOF
 	}

@@ -68,7 +68,7 @@ func (c *conn) writeRaw(b []byte) int {
 
 // flush takes one turn at the backlog, and arranges the next.
 func (c *conn) flush() {
-	defer c.loop.contain(c)
+	defer c.Contain()
 	out := c.out
 	if out == nil {
 		return
@@ -137,6 +137,7 @@ func waitWritable(file *os.File, patience time.Duration) error {
 
 // stalled lets a client that has stopped reading be, unless others need the memory.
 func (c *conn) stalled() {
+	defer c.Contain()
 	if c.loop.engine.buffers.Fits(opmsg.MaxMessageSize) {
 		c.flush()
 	} else {

@@ -43,7 +43,7 @@ type Socket struct {
 	Server bool
 }
 
-// Conn is a socket on a loop. Only Resume and Close call back into its Handler.
+// Conn is a socket on a loop. Only Resume, Close and Contain call back into its Handler.
 type Conn interface {
 	// Send writes message, keeping what the socket does not take at once. A
 	// failure shows as Ended.
@@ -66,6 +66,9 @@ type Conn interface {
 	Attach(loop Loop)
 	// Close drops whatever is unsent or undelivered, and calls Closed.
 	Close()
+	// Contain, deferred, makes a panic end this connection and nothing else. It
+	// is for work on its behalf in a task, a timer or another's Handler.
+	Contain()
 }
 
 // Handler receives what happens on a Conn.

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
 
 	"github.com/mongoroute/mongoroute/internal/buffer"
 	"github.com/mongoroute/mongoroute/opmsg"
@@ -188,6 +189,36 @@ func TestWhatCameWholeBeforeTheEndIsStillDelivered(t *testing.T) {
 	r.on(0, e.conn.Resume)
 	if <-e.closed; e.messages != 2 {
 		t.Errorf("%d messages were delivered", e.messages)
+	}
+}
+
+func TestWhatWaitsInTheKernelOutlastsThePeer(t *testing.T) {
+	for name, linger := range map[string]int{"close": -1, "reset": 0} {
+		t.Run(name, func(t *testing.T) {
+			plainAndTLS(t, func(r *rig) {
+				peer, e := r.connect()
+				c, first, second := e.conn.(*conn), bytes.Repeat(messages(1024), readChunk/1024), messages(100, 200, 300)
+				r.on(0, c.Hold)
+				_, err := peer.Write(first)
+				r.must(err)
+				r.until("reading stopped", func() bool { return c.watched == nil })
+				_, err = peer.Write(second)
+				r.must(err)
+				r.until("the rest reached the kernel", func() bool {
+					n, _, _ := unix.Recvfrom(int(c.fd), make([]byte, readChunk), unix.MSG_PEEK)
+					return n >= len(second)
+				})
+				if secured, ok := peer.(*tls.Conn); ok {
+					peer = secured.NetConn()
+				}
+				r.must(errors.Join(peer.(*net.TCPConn).SetLinger(linger), peer.Close()))
+				r.until("the peer was gone", c.PeerGone)
+				r.on(0, c.Resume)
+				if <-e.closed; e.messages != readChunk/1024+3 {
+					r.Errorf("%d messages were delivered", e.messages)
+				}
+			})
+		})
 	}
 }
 
