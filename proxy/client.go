@@ -65,11 +65,11 @@ func hungUp(cause error) bool {
 	return errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET) || errors.Is(cause, io.ErrUnexpectedEOF)
 }
 
-func (c *client) introduction() hello.Client {
-	if c.intro == (unique.Handle[hello.Client]{}) {
+func introduction(intro unique.Handle[hello.Client]) hello.Client {
+	if intro == (unique.Handle[hello.Client]{}) {
 		return hello.Client{}
 	}
-	return c.intro.Value()
+	return intro.Value()
 }
 
 func (c *client) log() *zap.Logger {

@@ -122,7 +122,7 @@ func (r *request) logSlow(latency time.Duration) {
 	if r.server != nil {
 		fields = append(fields, zap.String("server", r.server.Address))
 	}
-	if name := r.client.introduction().Application; name != "" {
+	if name := introduction(r.client.intro).Application; name != "" {
 		fields = append(fields, zap.String("application", name))
 	}
 	r.client.log().Info("a slow request", fields...)

@@ -11,7 +11,6 @@ import (
 	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/hello"
 	"github.com/mongoroute/mongoroute/internal/route"
-	"github.com/mongoroute/mongoroute/internal/topolog"
 	"github.com/mongoroute/mongoroute/internal/uri"
 	"github.com/mongoroute/mongoroute/sdam"
 )
@@ -89,13 +88,6 @@ func newDeployment(c *cluster, options *uri.Options, t topology, n network) *dep
 func (d *deployment) sameServers(other *deployment) bool { return d.pins == other.pins }
 
 func (d *deployment) start() { d.network.watch(d.ctx, d.cluster.refresh) }
-
-func (c *cluster) logEvent(e sdam.Event) {
-	c.proxy.subscribers.publish(c.name, e)
-	if line, ok := topolog.Line(e); ok && c.proxy.ctx.Err() == nil {
-		c.log.Info(line)
-	}
-}
 
 // membersOf returns a member for each server of the view that is being made.
 func (d *deployment) membersOf(v *view) []*member {

@@ -4,6 +4,7 @@ import (
 	"time"
 	"unique"
 
+	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/hello"
 )
 
@@ -22,7 +23,7 @@ func (r *request) hello() {
 		r.reject(err)
 		return
 	}
-	if h.Client != nil && c.introduction() == (hello.Client{}) {
+	if h.Client != nil && introduction(c.intro) == (hello.Client{}) {
 		c.intro = unique.Make(*h.Client)
 	}
 	c.balanced = c.balanced || h.LoadBalanced
@@ -70,4 +71,41 @@ func (r *request) greet() {
 	if g.stalled = r.client.conn.Backlogged(); !g.stalled {
 		r.awaitChange()
 	}
+}
+
+// negotiate answers a hello's questions about logins, and then goes on. A
+// look-up that fails is left for saslStart to report.
+func (r *request) negotiate(then func()) {
+	g := r.greeting
+	if !r.router.view.config.Auth.ClientsLogIn() {
+		then()
+		return
+	}
+	name, asked := auth.ParseName(g.MechanismsOf)
+	if !asked {
+		r.speculate(then)
+		return
+	}
+	r.lookUp(name, func(rec record) {
+		if g.mechanisms = rec.account.Mechanisms(); rec.err != nil {
+			then()
+		} else {
+			r.speculate(then)
+		}
+	})
+}
+
+func (r *request) speculate(then func()) {
+	g := r.greeting
+	conversation, err := r.client.converse(g.Speculative, g.SpeculativeDB)
+	if err != nil {
+		then()
+		return
+	}
+	r.lookUp(conversation.Name, func(rec record) {
+		if rec.err == nil && rec.account.Has(conversation.Mechanism) {
+			g.challenge = r.client.challenge(conversation, rec.account)
+		}
+		then()
+	})
 }

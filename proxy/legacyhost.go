@@ -2,18 +2,9 @@ package proxy
 
 import (
 	"github.com/mongoroute/mongoroute/internal/config"
-	"github.com/mongoroute/mongoroute/internal/legacy"
 	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/sdam"
 )
-
-// session returns the client's state for old opcodes, or nil if it has none.
-func (c *client) session() *legacy.Session {
-	if c.translation == nil {
-		return nil
-	}
-	return &c.translation.Session
-}
 
 // legacyHost is a client, as its legacy.Session sees it.
 type legacyHost client

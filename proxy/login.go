@@ -9,56 +9,13 @@ import (
 	"github.com/mongoroute/mongoroute/internal/command"
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/transport"
-	"github.com/mongoroute/mongoroute/opmsg"
 )
-
-var errLoginTimeout = errors.New("it has neither logged in nor sent hello within limits.loginTimeout")
 
 // login is a client's state from its arrival, or a new saslStart, until it has logged in.
 type login struct {
 	conversation *auth.Conversation
 	timer        transport.Timer
 	monitors     bool // it has sent hello or ping since the timer was set
-}
-
-func (c *client) mustLogIn() bool {
-	return c.user == c.router.cluster.nobody && c.router.view.config.Auth.ClientsLogIn()
-}
-
-// maxAnonymousRequest is well under the size at which a server hangs up on a
-// connection that has not logged in, which would look like the server's failure.
-const maxAnonymousRequest = 4 << 10
-
-// needsLogin reports whether the request is more than its client may send to a
-// server. A transaction would leave a pin behind, even if the server refused it.
-func (r *request) needsLogin() bool {
-	return r.client.mustLogIn() && (!r.cmd.Info.BeforeLogin || r.cmd.InTransaction || r.cmd.StartsTransaction || len(r.message.B) > maxAnonymousRequest)
-}
-
-// awaitLogin puts the client under the limits of one who has not logged in.
-func (c *client) awaitLogin() {
-	limits := &c.router.proxy.config.Load().Limits
-	c.conn.LimitMessages(c.messageLimit())
-	if c.login == nil {
-		c.login = new(login)
-	}
-	c.login.monitors = false
-	c.login.timer = c.router.loop.After(limits.LoginTimeout, func() {
-		// A driver's monitor never logs in.
-		if c.login.monitors || c.request != nil {
-			c.awaitLogin()
-			return
-		}
-		c.dismiss(errLoginTimeout)
-		c.conn.Close()
-	})
-}
-
-func (c *client) messageLimit() int {
-	if c.mustLogIn() {
-		return int(c.router.proxy.config.Load().Limits.MaxMessageBeforeLogin)
-	}
-	return opmsg.MaxMessageSize
 }
 
 // become changes whom the client's requests run as.
@@ -218,41 +175,4 @@ func (r *request) refuseLogin(name auth.Name, rec record, cause error) {
 func (r *request) cannotCheck(name auth.Name, cause error) {
 	r.client.log().Warn("cannot check a login", zap.Stringer("user", name), zap.Error(cause))
 	r.reject(command.Errorf(command.HostUnreachable, "the login cannot be checked now; the proxy's log says why"))
-}
-
-// negotiate answers a hello's questions about logins, and then goes on. A
-// look-up that fails is left for saslStart to report.
-func (r *request) negotiate(then func()) {
-	g := r.greeting
-	if !r.router.view.config.Auth.ClientsLogIn() {
-		then()
-		return
-	}
-	name, asked := auth.ParseName(g.MechanismsOf)
-	if !asked {
-		r.speculate(then)
-		return
-	}
-	r.lookUp(name, func(rec record) {
-		if g.mechanisms = rec.account.Mechanisms(); rec.err != nil {
-			then()
-		} else {
-			r.speculate(then)
-		}
-	})
-}
-
-func (r *request) speculate(then func()) {
-	g := r.greeting
-	conversation, err := r.client.converse(g.Speculative, g.SpeculativeDB)
-	if err != nil {
-		then()
-		return
-	}
-	r.lookUp(conversation.Name, func(rec record) {
-		if rec.err == nil && rec.account.Has(conversation.Mechanism) {
-			g.challenge = r.client.challenge(conversation, rec.account)
-		}
-		then()
-	})
 }

@@ -130,28 +130,3 @@ func (r *request) dropNumber() {
 	r.number, r.numberless = command.Number{}, true
 	r.history.Class, r.history.OwnNumber = route.OtherWrite, false
 }
-
-// relay passes on one reply of an exhaust stream, as fast as the client reads.
-func (r *request) relay(message buffer.Ref, reply *command.Reply) {
-	r.history.Streamed = true
-	r.noteCursor(reply)
-	r.client.forward(message, reply)
-	if r.client.conn.Backlogged() {
-		r.stopTimer()
-		r.upstream.conn.Hold()
-	} else if !r.abandoned {
-		r.limitReply()
-	}
-}
-
-// resumeStream goes on after the client has taken a backlog.
-func (r *request) resumeStream() {
-	switch {
-	case r.upstream != nil:
-		r.limitReply()
-		r.upstream.conn.Resume()
-	case r.greeting != nil && r.greeting.stalled:
-		r.greeting.stalled = false
-		r.awaitChange()
-	}
-}

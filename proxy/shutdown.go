@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 	"time"
-
-	"github.com/mongoroute/mongoroute/internal/command"
-	"github.com/mongoroute/mongoroute/internal/route"
 )
 
 const (
@@ -72,29 +69,6 @@ func (p *Proxy) dismissClients(quiet, idle bool) (clients, requests int) {
 
 // dispensable reports whether closing the client would break nothing that is under way.
 func (c *client) dispensable() bool { return c.idle() && !c.midway }
-
-// sendsElsewhere reports whether the request is the one by which a loadBalanced
-// client, which has no monitor, hears of the shutdown. It is a write that its driver
-// will repeat, after dropping its connections to this instance. A driver repeats
-// only once, so no session is told twice.
-func (r *request) sendsElsewhere() bool {
-	if c := r.client; !c.balanced || c.told || !r.router.view.leaving || r.history.Class != route.NumberedWrite {
-		return false
-	}
-	_, before := r.router.proxy.toldSessions.LoadOrStore(r.cmd.Session, nil)
-	r.client.told = !before
-	return !before
-}
-
-// leavesMidway reports whether, after this reply, a loadBalanced client's
-// connection is the only one on which its driver will go on with a cursor or a
-// transaction. A cursor that waits for data has no end to wait for.
-func (r *request) leavesMidway(reply *command.Reply) bool {
-	if r.cmd.InTransaction {
-		return r.history.Class != route.Commit && r.history.Class != route.Abort
-	}
-	return reply.CursorID != 0 && !r.cmd.Tailable && !r.cmd.ChangeStream && !r.waits
-}
 
 func (p *Proxy) closeListeners() {
 	for _, l := range p.listeners {

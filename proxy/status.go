@@ -3,7 +3,6 @@ package proxy
 import (
 	"cmp"
 	"slices"
-	"sync"
 	"time"
 	"unique"
 
@@ -82,33 +81,11 @@ func describeMembers(d *sdam.Description) []status.Member {
 func rankApplications(clients map[unique.Handle[hello.Client]]int) []status.Application {
 	all := make([]status.Application, 0, len(clients))
 	for intro, n := range clients {
-		var c hello.Client
-		if intro != (unique.Handle[hello.Client]{}) {
-			c = intro.Value()
-		}
+		c := introduction(intro)
 		all = append(all, status.Application{Name: c.Application, Driver: c.Driver, Version: c.Version, Clients: n})
 	}
 	slices.SortFunc(all, func(a, b status.Application) int {
 		return cmp.Or(b.Clients-a.Clients, cmp.Compare(a.Name, b.Name), cmp.Compare(a.Driver, b.Driver), cmp.Compare(a.Version, b.Version))
 	})
 	return all[:min(len(all), maxApplications)]
-}
-
-// subscribers are those who follow the clusters' events.
-type subscribers struct{ callbacks sync.Map }
-
-type eventCallback = func(cluster string, event sdam.Event)
-
-// Subscribe calls callback with each cluster's later discovery events. Calls for
-// one cluster come in order; one that blocks holds up that cluster's log lines,
-// but not its requests.
-func (p *Proxy) Subscribe(callback func(cluster string, event sdam.Event)) (cancel func()) {
-	p.subscribers.callbacks.Store(&callback, nil)
-	return func() { p.subscribers.callbacks.Delete(&callback) }
-}
-
-func (s *subscribers) publish(cluster string, event sdam.Event) {
-	for callback := range s.callbacks.Range {
-		(*callback.(*eventCallback))(cluster, event)
-	}
 }

@@ -9,6 +9,8 @@ import (
 	"net"
 	"path/filepath"
 	"time"
+
+	"github.com/mongoroute/mongoroute/selector"
 )
 
 // The login mechanisms that the URI's account may use.
@@ -95,7 +97,7 @@ func defaults() *Options {
 		MaxConnecting:          2,
 		ServerSelectionTimeout: 30 * time.Second,
 		ServerSelectionTryOnce: true,
-		LocalThreshold:         15 * time.Millisecond,
+		LocalThreshold:         selector.DefaultLocalThreshold,
 		ConnectTimeout:         10 * time.Second,
 		HeartbeatFrequency:     10 * time.Second,
 		MonitoringMode:         "auto",
