@@ -1,7 +1,6 @@
 package sdam
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"time"
@@ -46,11 +45,9 @@ type fields struct {
 }
 
 func (f fields) server() Server {
-	lastWrite := f.child("lastWrite")
 	return Server{
 		Type:                  f.serverType(),
-		LastWrite:             lastWrite.date("lastWriteDate"),
-		OpTime:                bytes.Clone(bsonwalk.Lookup(lastWrite.doc, "opTime").Document()),
+		LastWrite:             f.child("lastWrite").date("lastWriteDate"),
 		MinWireVersion:        f.int("minWireVersion"),
 		MaxWireVersion:        f.int("maxWireVersion"),
 		MaxBSONObjectSize:     f.int("maxBsonObjectSize"),
@@ -58,7 +55,7 @@ func (f fields) server() Server {
 		MaxWriteBatchSize:     f.int("maxWriteBatchSize"),
 		SessionTimeoutMinutes: f.number("logicalSessionTimeoutMinutes"),
 		TopologyVersion:       f.topologyVersion(),
-		Cryptd:                f.flag("iscryptd"),
+		cryptd:                f.flag("iscryptd"),
 		SetName:               f.text("setName"),
 		SetVersion:            f.number("setVersion"),
 		ElectionID:            f.objectID("electionId"),

@@ -132,9 +132,9 @@ func TestParseHelloCopiesEveryField(t *testing.T) {
 	clear(reply)
 	want := Server{
 		Address: a, Type: RSPrimary, SetName: "rs", SetVersion: new(int64(3)), Me: a, Primary: a,
-		Hosts: []string{a, b}, Passives: []string{c}, Arbiters: []string{"d:27017"}, Tags: map[string]string{"dc": "ny"}, Cryptd: true,
+		Hosts: []string{a, b}, Passives: []string{c}, Arbiters: []string{"d:27017"}, Tags: map[string]string{"dc": "ny"}, cryptd: true,
 		ElectionID: bson.ObjectID{11: 2}, SessionTimeoutMinutes: new(int64(30)), TopologyVersion: &TopologyVersion{fakeProcess, 6},
-		LastWrite: time.UnixMilli(5000), OpTime: extJSON(t, `{"t": 2}`),
+		LastWrite:      time.UnixMilli(5000),
 		MinWireVersion: 1, MaxWireVersion: 25, MaxBSONObjectSize: 16, MaxMessageSize: 48, MaxWriteBatchSize: 100,
 	}
 	if !reflect.DeepEqual(got, want) {

@@ -92,13 +92,12 @@ type Server struct {
 	MinRTT     time.Duration // of the last ten samples; zero until there are two
 	LastUpdate time.Time     // when the server was last checked, by the local clock
 	LastWrite  time.Time     // by the primary's clock
-	OpTime     bson.Raw      // the last write's place in the oplog
 
 	MinWireVersion, MaxWireVersion                       int
 	MaxBSONObjectSize, MaxMessageSize, MaxWriteBatchSize int
 	SessionTimeoutMinutes                                *int64
 	TopologyVersion                                      *TopologyVersion
-	Cryptd                                               bool // the server is a mongocryptd
+	cryptd                                               bool // a mongocryptd; a change of this is an event
 
 	// The server's view of its replica set. The lists are sorted.
 	SetName                   string
@@ -127,7 +126,7 @@ func (s *Server) equal(o *Server) bool {
 		(s.Type == o.Type || !s.Type.Known() && !o.Type.Known()) &&
 		errorText(s.Err) == errorText(o.Err) &&
 		s.MinWireVersion == o.MinWireVersion && s.MaxWireVersion == o.MaxWireVersion &&
-		s.Me == o.Me && s.Primary == o.Primary && s.Cryptd == o.Cryptd &&
+		s.Me == o.Me && s.Primary == o.Primary && s.cryptd == o.cryptd &&
 		s.SetName == o.SetName && s.ElectionID == o.ElectionID && same(s.SetVersion, o.SetVersion) &&
 		slices.Equal(s.Hosts, o.Hosts) && slices.Equal(s.Passives, o.Passives) && slices.Equal(s.Arbiters, o.Arbiters) &&
 		maps.Equal(s.Tags, o.Tags) &&
