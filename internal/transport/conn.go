@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"errors"
 	"os"
 	"time"
 
@@ -71,7 +72,7 @@ func (c *conn) PeerGone() bool {
 // ready reports whether one of events, or an error, is pending on fd.
 func ready(fd int, events int16) bool {
 	for fds := []unix.PollFd{{Fd: int32(fd), Events: events}}; ; {
-		if n, err := unix.Poll(fds, 0); err != unix.EINTR { //nolint:errorlint // a bare errno
+		if n, err := unix.Poll(fds, 0); !errors.Is(err, unix.EINTR) {
 			return n > 0
 		}
 	}

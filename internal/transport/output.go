@@ -56,10 +56,10 @@ func (c *conn) writeSome(b []byte) int {
 // to the reading side to report the end: received messages come first.
 func (c *conn) writeRaw(b []byte) int {
 	n, err := write(int(c.fd), b)
-	switch err { //nolint:errorlint // a bare errno
-	case nil:
+	switch {
+	case err == nil:
 		return n
-	case unix.EAGAIN, unix.EINTR:
+	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR):
 		return 0
 	}
 	_ = unix.Shutdown(int(c.fd), unix.SHUT_RDWR)
