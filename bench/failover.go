@@ -84,8 +84,9 @@ func startThreeMembers(ctx context.Context, _ *rig) (*upstream, error) {
 	return u, nil
 }
 
-// The check passes on the member whose reply has ismaster: true. When one
-// fails, its clients are disconnected, so that they come back to the new primary.
+// The check passes on the member whose reply has ismaster: true. Without min-recv,
+// it would wait out its timeout on the others. When one fails, its clients are
+// disconnected, so that they come back to the new primary.
 const followingConfig = `defaults
   mode tcp
   timeout connect 1s
@@ -96,7 +97,7 @@ listen bench
   bind %s
   option tcp-check
   tcp-check send-binary %x
-  tcp-check expect binary %x
+  tcp-check expect min-recv 200 binary %x
   default-server check inter 250ms rise 1 fall 1 on-marked-down shutdown-sessions
 `
 
