@@ -22,7 +22,7 @@ const secret = "s3cr3t-contents"
 
 func TestAnImpossibleLengthClosesItsClientAloneWithALoggedReason(t *testing.T) {
 	t.Parallel()
-	a := behind(t, standalone(t).URI(), "loops: 1")
+	a := behind(t, anyServer(t).URI(), "loops: 1")
 	bystander := a.discovered()
 	for name, length := range map[string]int{
 		"zero": 0, "negative": -1, "less than a header": headerSize - 1, "one byte over the limit": largestMessage + 1,
@@ -52,7 +52,7 @@ func damage(data []byte, from, to string) []byte {
 
 func TestADamagedMessageGetsAnErrorAndIsNotRun(t *testing.T) {
 	t.Parallel()
-	a := behind(t, standalone(t).URI()+"&maxPoolSize=1")
+	a := behind(t, anyServer(t).URI()+"&maxPoolSize=1")
 	c := a.dial()
 	whole, bare := c.body(insertOf(doc("s", secret))...), c.body("insert", coll)
 	documents := c.sequence("documents", doc("s", secret))
@@ -127,7 +127,7 @@ func TestABadStartNamesItsCause(t *testing.T) {
 	port, err := mongotest.ReservePort()
 	must(t, err)
 	defer port.Close()
-	server := standalone(t)
+	server := anyServer(t)
 	config := filepath.Join(t.TempDir(), "typo.yaml")
 	yaml := strings.ReplaceAll(configFile(server.URI(), []string{"pools: {reserve: 1}"}), "$LISTEN", port.Address)
 	must(t, os.WriteFile(config, []byte(yaml), 0o600))

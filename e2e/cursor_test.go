@@ -115,7 +115,7 @@ func TestAnExhaustCursorStreamsEveryBatchInOrder(t *testing.T) {
 
 func TestAnAbandonedExhaustStreamReachesNoOtherClient(t *testing.T) {
 	t.Parallel()
-	a := behind(t, standalone(t).URI()+"&maxPoolSize=1", "loops: 1")
+	a := behind(t, anyServer(t).URI()+"&maxPoolSize=1", "loops: 1")
 	c, other := a.dial(), a.dial()
 	c.ok(insertOf(numbered(5000)...)...)
 	c.exhaust(c.openCursor(), "batchSize", 1)

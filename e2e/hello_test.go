@@ -57,7 +57,7 @@ func checkFace(t *testing.T, reply bson.Raw, role string, primary bson.Raw) {
 
 func TestEachProxyHasItsOwnTopologyVersion(t *testing.T) {
 	t.Parallel()
-	a := behind(t, replicaSet(t).URI())
+	a := behind(t, anyCluster(t))
 	first, second := topologyVersion(a.discovered()), topologyVersion(a.secondInstance().discovered())
 	equal(t, "counter type", first.Lookup("counter").Type, bson.TypeInt64)
 	if first.Lookup("processId").ObjectID() == second.Lookup("processId").ObjectID() {
@@ -81,7 +81,7 @@ func TestAnAwaitableHelloWaitsOnlyWhenItsVersionIsCurrent(t *testing.T) {
 
 func TestAStreamingHelloChainsItsReplies(t *testing.T) {
 	t.Parallel()
-	c := behind(t, replicaSet(t).URI()).discovered()
+	c := behind(t, anyCluster(t)).discovered()
 	c.write(c.msg(exhaustAllowed, c.body("hello", 1, "topologyVersion", topologyVersion(c), "maxAwaitTimeMS", 20)))
 	previous := c.lastID
 	for range 5 {

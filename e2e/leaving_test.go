@@ -4,7 +4,7 @@ import "testing"
 
 func TestALeavingClientsReadIsCancelledAndItsReplyReachesNoOneElse(t *testing.T) {
 	t.Parallel()
-	server := standalone(t)
+	server := anyServer(t)
 	a := relayed(t, server, "&maxPoolSize=1", "loops: 1")
 	c := a.dial()
 	c.ok(insertOf(numbered(3000)...)...)
@@ -17,7 +17,7 @@ func TestALeavingClientsReadIsCancelledAndItsReplyReachesNoOneElse(t *testing.T)
 
 func TestOfALeavingClientsWaitingWritesOnlyWholeUnacknowledgedOnesRun(t *testing.T) {
 	t.Parallel()
-	server := standalone(t)
+	server := anyServer(t)
 	a := relayed(t, server, "&maxPoolSize=1", "loops: 1")
 	release := a.occupy(server, 1)
 

@@ -34,7 +34,7 @@ func legacyScript(install func(context.Context) (mongotest.Interpreter, error), 
 
 func TestOldDriversWork(t *testing.T) {
 	t.Parallel()
-	a := behind(t, replicaSet(t).URI())
+	a := behind(t, anyCluster(t))
 	for name, use := range legacyDrivers {
 		t.Run(name, func(t *testing.T) { use(t, a.proxy.URI(), newDatabase()) })
 	}

@@ -190,7 +190,7 @@ listeners:
   - {address: 'unix:%s', cluster: set}
   - {address: '%s', cluster: single}
   - {address: '$LISTEN', cluster: set}
-`, replicaSet(t).URI(), standalone(t).URI(), socket, v6)})
+`, replicaSet(t).URI(), anyServer(t).URI(), socket, v6)})
 
 	db := newDatabase()
 	for id, uri := range []string{"mongodb://" + strings.ReplaceAll(socket, "/", "%2F"), "mongodb://" + v6, proxy.URI()} {
@@ -200,5 +200,5 @@ listeners:
 	session := legacyDialMgo(t, "mongodb://"+v6)
 	must(t, session.DB(db).C(coll).Insert(legacyM{"_id": 3}))
 	equal(t, "documents in the set", dial(t, member(t, east).Address, db).count("_id", doc("$in", bson.A{0, 2})), 2)
-	equal(t, "documents in the standalone", dial(t, standalone(t).Address, db).count("_id", doc("$in", bson.A{1, 3})), 2)
+	equal(t, "documents in the standalone", dial(t, anyServer(t).Address, db).count("_id", doc("$in", bson.A{1, 3})), 2)
 }

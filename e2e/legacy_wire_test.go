@@ -47,7 +47,7 @@ func TestOldCursorsAreClosedOnTheirServer(t *testing.T) {
 
 func TestAnExhaustStreamEndsWhenItsClientLeaves(t *testing.T) {
 	t.Parallel()
-	server := standalone(t)
+	server := anyServer(t)
 	a := behind(t, server.URI())
 	c := legacyOver(a.dial())
 	accepted(t, c.command("create", coll, "capped", true, "size", 4096))
@@ -61,8 +61,8 @@ func TestAnExhaustStreamEndsWhenItsClientLeaves(t *testing.T) {
 
 func TestOldWritesOutliveTheirClient(t *testing.T) {
 	t.Parallel()
-	a := behind(t, standalone(t).URI())
-	c, server := legacyOver(a.dial()), a.direct(standalone(t))
+	a := behind(t, anyServer(t).URI())
+	c, server := legacyOver(a.dial()), a.direct(anyServer(t))
 	for i := range 100 {
 		c.insert(0, doc("_id", i))
 	}
@@ -74,9 +74,9 @@ func TestOldWritesOutliveTheirClient(t *testing.T) {
 
 func TestAnOldInsertMayExceedTheLimitsOfOneCommand(t *testing.T) {
 	t.Parallel()
-	a := behind(t, standalone(t).URI())
+	a := behind(t, anyServer(t).URI())
 	c := legacyOver(a.dial())
-	defer a.direct(standalone(t)).ok("dropDatabase", 1)
+	defer a.direct(anyServer(t)).ok("dropDatabase", 1)
 	// A server would refuse one command of so many documents. The repeated _id spares it the work of storing them.
 	c.insert(0, append([]bson.D{doc("_id", 0)}, numbered(100_001)...)...)
 	equal(t, "code", number(t, c.lastError(), "code"), legacyCodeDuplicateKey)
@@ -134,7 +134,7 @@ func TestDroppedCommandsAndCatalogsAreEmulated(t *testing.T) {
 
 func TestADamagedOldMessageIsAnsweredOrEndsTheConnection(t *testing.T) {
 	t.Parallel()
-	a := behind(t, standalone(t).URI())
+	a := behind(t, anyServer(t).URI())
 	const content = "private-content"
 	c := legacyOver(a.dial())
 	damaged := damage(c.encode(doc("s", doc("t", content))), "\x02t\x00", "\x7et\x00")

@@ -7,6 +7,7 @@ package e2e
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -67,6 +68,26 @@ func shared[O any, T io.Closer](start func(context.Context, O) (T, error), optio
 		must(t, err)
 		return deployment
 	}
+}
+
+var overSharded = flag.Bool("sharded", false, "run the tests that suit any deployment against a sharded cluster")
+
+// anyServer is for tests that need only some server to talk to.
+func anyServer(t *testing.T) *mongotest.Server {
+	t.Helper()
+	if *overSharded {
+		return sharded(t).Mongos[0]
+	}
+	return standalone(t)
+}
+
+// anyCluster returns a URI for tests that need sessions and transactions, and no member in particular.
+func anyCluster(t *testing.T) string {
+	t.Helper()
+	if *overSharded {
+		return sharded(t).URI()
+	}
+	return replicaSet(t).URI()
 }
 
 func member(t *testing.T, i int) *mongotest.Server {

@@ -77,7 +77,7 @@ func TestWaitersAreServedInTheOrderThatTheyCame(t *testing.T) {
 
 func TestMinPoolSizeIsKeptWithoutTraffic(t *testing.T) {
 	t.Parallel()
-	a := relayed(t, standalone(t), "&minPoolSize=3", "loops: 2")
+	a := relayed(t, anyServer(t), "&minPoolSize=3", "loops: 2")
 	awaitCount(t, "pooled connections", 3, a.pooled)
 	before := a.relay.Accepted()
 	a.relay.Cut()
@@ -87,7 +87,7 @@ func TestMinPoolSizeIsKeptWithoutTraffic(t *testing.T) {
 
 func TestIdleConnectionsCloseDownToMinPoolSize(t *testing.T) {
 	t.Parallel()
-	server := standalone(t)
+	server := anyServer(t)
 	a := relayed(t, server, "&minPoolSize=1&maxIdleTimeMS=200", "loops: 2")
 	release := a.occupy(server, 4)
 	equal(t, "at least 4 connections", a.pooled() >= 4, true)
@@ -204,7 +204,7 @@ func TestAWriteWhoseReplyIsLostIsNotRepeatedAndItsClientStaysConnected(t *testin
 
 func TestANetworkErrorRetiresThePoolsOtherConnections(t *testing.T) {
 	t.Parallel()
-	server := standalone(t)
+	server := anyServer(t)
 	a := relayed(t, server, "", "loops: 2")
 	a.occupy(server, 4)()
 	c := a.dial()

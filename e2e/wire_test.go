@@ -10,7 +10,7 @@ import (
 
 func TestAMessageMayArriveInAnyPieces(t *testing.T) {
 	t.Parallel()
-	a := behind(t, standalone(t).URI(), "loops: 1")
+	a := behind(t, anyServer(t).URI(), "loops: 1")
 	c, other := a.dial(), a.dial()
 	sizes := []int{1, 3, 5, 16, 21}
 	for _, size := range sizes {
@@ -27,7 +27,7 @@ func TestAMessageMayArriveInAnyPieces(t *testing.T) {
 
 func TestRequestsSentTogetherAreAnsweredInOrder(t *testing.T) {
 	t.Parallel()
-	c := behind(t, standalone(t).URI()).dial()
+	c := behind(t, anyServer(t).URI()).dial()
 	const rounds = 50
 	var all []byte
 	for i := range rounds {
@@ -43,7 +43,7 @@ func TestRequestsSentTogetherAreAnsweredInOrder(t *testing.T) {
 
 func TestSectionsMayComeInAnyOrderWithOrWithoutAChecksum(t *testing.T) {
 	t.Parallel()
-	c := behind(t, replicaSet(t).URI()).dial()
+	c := behind(t, anyCluster(t)).dial()
 	const unknownOptionalFlag = 1 << 20
 	inserted := 0
 	for _, flags := range []int{0, checksumPresent, exhaustAllowed, unknownOptionalFlag} {
@@ -61,9 +61,9 @@ func TestSectionsMayComeInAnyOrderWithOrWithoutAChecksum(t *testing.T) {
 
 func TestTheLargestMessageAndLargeRepliesPassIntact(t *testing.T) {
 	t.Parallel()
-	a := behind(t, standalone(t).URI())
+	a := behind(t, anyServer(t).URI())
 	c := a.dial()
-	defer a.direct(standalone(t)).ok("dropDatabase", 1)
+	defer a.direct(anyServer(t)).ok("dropDatabase", 1)
 	pattern := bytes.Repeat([]byte("0123456789abcdefghijk"), 16_000_000/21+1)
 	insert := func(blobs ...[]byte) []byte {
 		var documents []bson.D
@@ -115,7 +115,7 @@ func TestUnacknowledgedWritesKeepTheirOrderAgainstLaterRequests(t *testing.T) {
 
 func TestAFailedUnacknowledgedWriteGetsNoReply(t *testing.T) {
 	t.Parallel()
-	c := behind(t, standalone(t).URI()).dial()
+	c := behind(t, anyServer(t).URI()).dial()
 	for range 2 {
 		c.write(c.unacknowledged(0, insertOf(doc("_id", 0))...))
 	}
@@ -126,8 +126,8 @@ func TestAFailedUnacknowledgedWriteGetsNoReply(t *testing.T) {
 
 func TestAFastUnacknowledgedLoaderLosesNothing(t *testing.T) {
 	t.Parallel()
-	a := behind(t, standalone(t).URI())
-	loader, server := a.dial(), a.direct(standalone(t))
+	a := behind(t, anyServer(t).URI())
+	loader, server := a.dial(), a.direct(anyServer(t))
 	defer server.ok("dropDatabase", 1)
 	const documents = 1000
 	blob := make([]byte, 64<<10)

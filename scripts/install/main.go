@@ -21,7 +21,8 @@ func main() {
 	_, mongooseErr := mongotest.Mongoose(ctx)
 	_, shellErr := mongotest.Mongosh(ctx)
 	_, toolsErr := mongotest.DatabaseTools(ctx)
-	if err := errors.Join(serverErr, pythonErr, nodeErr, oldServerErr, oldPythonErr, oldNodeErr, mongooseErr, shellErr, toolsErr); err != nil {
+	_, browserErr := mongotest.Browser(ctx)
+	if err := errors.Join(browserErr, serverErr, pythonErr, nodeErr, oldServerErr, oldPythonErr, oldNodeErr, mongooseErr, shellErr, toolsErr); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
