@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/mongoroute/mongoroute/internal/mongotest"
+	"github.com/mongoroute/mongoroute/internal/wire"
 )
 
 func TestSteerReloadAppliesLimitsAndKeepsClients(t *testing.T) {
@@ -24,6 +25,21 @@ func TestSteerReloadAppliesLimitsAndKeepsClients(t *testing.T) {
 	s.reload()
 	s.dial().count()
 	mentions(t, text(first.on(s.db).run(insertOf(doc())...), "errmsg"), "read-only")
+}
+
+func TestSteerReloadLeavesAClientTheCompressorThatItWasOffered(t *testing.T) {
+	t.Parallel()
+	s := steer(t, steerConfig{})
+	early := s.dial()
+	early.ok("isMaster", 1, "compression", []string{"zlib"})
+	s.config.listener = "compressors: []"
+	s.reload()
+	for c, want := range map[*client]int{early: secureOpCompressed, s.dial(): opMsg} { // a refusal is not compressed
+		c.write(secureCompressed(c, secureCompressors["zlib"], securePadded(c, 1), 0))
+		reply, err := wire.ReadMessage(c.conn)
+		must(t, err)
+		equal(t, "the reply's opcode", int(le.Uint32(reply[12:])), want)
+	}
 }
 
 func TestSteerSIGHUPAppliesTheLogLevel(t *testing.T) {

@@ -33,6 +33,7 @@ type client struct {
 	id          int32
 	replyTo     int32       // the responseTo of the next reply
 	compression compression // of the last message
+	offered     uint8       // a bit for each compressor that it may use
 	inflating   bool        // a compressed message waits for memory
 	gone        bool        // it has hung up; what it sent without waiting may remain
 	dismissed   bool

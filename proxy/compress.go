@@ -53,9 +53,17 @@ func (c *client) inflate(message buffer.Ref) {
 	c.dispatch(plain, inner.Header)
 }
 
+// offer lets the client use these compressors for good, so that a reload does not take one away.
+func (c *client) offer(names []string) {
+	for _, name := range names {
+		compressor, _ := opmsg.ParseCompressor(name) // the config has checked it
+		c.offered |= 1 << compressor
+	}
+}
+
 func (c *client) mayInflate(inner opmsg.Compressed) error {
-	if name := inner.Compressor.String(); inner.Compressor != opmsg.Noop && !slices.Contains(c.listener.config.Load().Compressors, name) {
-		return fmt.Errorf("%s is not among this listener's compressors", name)
+	if c.offer(c.listener.config.Load().Compressors); inner.Compressor != opmsg.Noop && c.offered&(1<<inner.Compressor) == 0 {
+		return fmt.Errorf("%v is not among this listener's compressors", inner.Compressor)
 	}
 	if limit := c.messageLimit(); int(inner.Header.Length) > limit {
 		return fmt.Errorf("a message of %d bytes before login, where the limit is %d", inner.Header.Length, limit)

@@ -62,6 +62,7 @@ func (r *request) greet() {
 	answer := hello.Answer{Face: v.face, Version: v.version, ConnectionID: r.client.id, Time: time.Now(),
 		Set: r.client.listener.poseIn(v), Compressors: r.client.listener.config.Load().Compressors,
 		Mechanisms: g.mechanisms, Challenge: g.challenge}
+	r.client.offer(answer.Compressors)
 	if !g.Streams {
 		r.answer(answer.Document(&g.Request))
 		return
