@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -43,6 +45,22 @@ func TestTheProxyStartsWhileTheDatabaseIsDownAndServesOnceItIsUp(t *testing.T) {
 	must(t, server.Start(t.Context()))
 	accepted(t, waiting.reply())
 	equal(t, "documents", waiting.count(), 1)
+}
+
+func TestDiscoveryStartsAgainAfterItHasDroppedEveryServer(t *testing.T) {
+	t.Parallel()
+	// The seed's address leads first to a standalone, which is no member of the set.
+	seed := mongotest.Use(t, mongotest.StartRelay, standalone(t).Address)
+	a := behind(t, "mongodb://"+seed.Address+"/?replicaSet="+replicaSet(t).Name+"&serverSelectionTimeoutMS=60000")
+	mongotest.Eventually(t, "the seed to be dropped", func(context.Context) error {
+		if log := a.proxy.Log(); !strings.Contains(log, seed.Address+" was removed") {
+			return errors.New(log)
+		}
+		return nil
+	})
+	seed.Redirect(member(t, east).Address)
+	a.dial().ok(insertOf(doc())...)
+	equal(t, "documents", a.direct(member(t, east)).count(), 1)
 }
 
 func TestANotPrimaryErrorLeadsTheProxyToTheNewPrimary(t *testing.T) {

@@ -131,7 +131,9 @@ func documentedDifference(got, want string) bool {
 // A server that hung up over one client's bytes would look like a failure of the server, to all clients.
 func TestDamageDeepInACommandHarmsNoOtherClient(t *testing.T) {
 	t.Parallel()
-	a := relayed(t, member(t, east), "&maxPoolSize=1")
+	// Damaged names become databases and collections that other tests' drivers could not list.
+	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{Members: make([]mongotest.Member, 1)})
+	a := relayed(t, set.Members()[0], "&maxPoolSize=1")
 	c := a.dial()
 	c.ok(insertOf(numbered(5)...)...)
 	connections, r := a.relay.Accepted(), &inventor{Rand: rand.New(rand.NewPCG(*transparencySeed, 1))}

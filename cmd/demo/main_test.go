@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"net"
 	"regexp"
 	"strings"
@@ -10,14 +11,29 @@ import (
 	"github.com/mongoroute/mongoroute/internal/mongotest"
 )
 
-func TestTheDemoShowsRequestsOnEachMemberAndCleansUp(t *testing.T) {
+// impatient presses Ctrl-C as soon as it is told that it may.
+type impatient struct {
+	bytes.Buffer
+	interrupt func()
+}
+
+func (r *impatient) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("Ctrl-C")) {
+		r.interrupt()
+	}
+	return r.Buffer.Write(line)
+}
+
+func TestTheDemoShowsRequestsOnEachMemberAndCleansUpOnCtrlC(t *testing.T) {
 	port, err := mongotest.ReservePort()
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer port.Close()
-	var out bytes.Buffer
-	if err := run(t.Context(), settings{listen: port.Address, exit: true}, narrator{&out}); err != nil {
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	out := impatient{interrupt: interrupt}
+	if err := run(ctx, settings{listen: port.Address}, narrator{&out}); err != nil {
 		t.Fatalf("%v, after:\n%s", err, &out)
 	}
 	for _, want := range []string{

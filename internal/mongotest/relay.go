@@ -14,7 +14,7 @@ import (
 type Relay struct {
 	Address string
 
-	target   string
+	target   atomic.Pointer[string]
 	port     *Port
 	listener net.Listener
 	running  sync.WaitGroup
@@ -45,7 +45,8 @@ func StartRelay(ctx context.Context, target string) (*Relay, error) {
 	if err != nil {
 		return nil, errors.Join(err, port.Close())
 	}
-	r := &Relay{Address: port.Address, target: target, port: port, listener: listener, links: map[*link]struct{}{}}
+	r := &Relay{Address: port.Address, port: port, listener: listener, links: map[*link]struct{}{}}
+	r.Redirect(target)
 	r.running.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -58,6 +59,9 @@ func StartRelay(ctx context.Context, target string) (*Relay, error) {
 	})
 	return r, nil
 }
+
+// Redirect passes new connections on to another target.
+func (r *Relay) Redirect(target string) { r.target.Store(&target) }
 
 // Accepted counts the connections made to the relay so far.
 func (r *Relay) Accepted() int { return int(r.accepted.Load()) }
@@ -108,7 +112,7 @@ func (r *Relay) Close() error {
 }
 
 func (r *Relay) serve(client net.Conn) {
-	server, err := net.DialTimeout("tcp", r.target, patience)
+	server, err := net.DialTimeout("tcp", *r.target.Load(), patience)
 	if err != nil {
 		_ = client.Close()
 		return
