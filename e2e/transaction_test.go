@@ -7,7 +7,7 @@ import (
 func TestATransactionSpansConnectionsAndInstances(t *testing.T) {
 	t.Parallel()
 	for name, uri := range map[string]func(*testing.T) string{
-		"replica set": func(t *testing.T) string { return anyCluster(t) },
+		"replica set": func(t *testing.T) string { return replicaSet(t).URI() },
 		"two mongos":  func(t *testing.T) string { return sharded(t).URI() },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -109,7 +109,7 @@ func TestLengthsAreBounded(t *testing.T) {
 }
 
 func TestAQueryAndItsReplySurviveTheWire(t *testing.T) {
-	wire := frame(wiremessage.OpQuery, word(4), []byte("db.c\x00"), word(2), word(-1), doc("a", 1), doc("b", 1))
+	wire := frame(2004, word(4), []byte("db.c\x00"), word(2), word(-1), doc("a", 1), doc("b", 1))
 	q, err := opmsg.ParseQuery(wire)
 	if err != nil || q.Flags != opmsg.QuerySecondaryOK || string(q.Namespace) != "db.c" || q.NumberToSkip != 2 || q.NumberToReturn != -1 {
 		t.Fatalf("got %+v, %v", q, err)

@@ -80,7 +80,10 @@ func (n *Node[T]) Remove() {
 // All yields the values in order. The loop's body must not change the list.
 func (l *List[T]) All() iter.Seq[T] {
 	return func(yield func(T) bool) {
-		for n := l.front; n != nil && yield(n.Value); n = n.next {
+		for n := l.front; n != nil; n = n.next {
+			if !yield(n.Value) {
+				return
+			}
 		}
 	}
 }

@@ -115,7 +115,10 @@ func (s *Shard) dismiss(cause error) {
 
 // supply looks for connections for the waiters: new ones, and other loops' idle ones.
 func (s *Shard) supply() {
-	for s.waiters.Len() > s.dialing && s.dial(true) {
+	for s.waiters.Len() > s.dialing {
+		if !s.dial(true) {
+			break
+		}
 	}
 	if !s.wants() {
 		return
@@ -255,6 +258,9 @@ func (s *Shard) sweep() {
 // fill opens the connections that Min asks for.
 func (s *Shard) fill() {
 	p := s.pool
-	for p.lane == Ordinary && s.local.ready && int(p.open.Load()) < p.member.limits.Load().Min && s.dial(false) {
+	for p.lane == Ordinary && s.local.ready && int(p.open.Load()) < p.member.limits.Load().Min {
+		if !s.dial(false) {
+			return
+		}
 	}
 }
