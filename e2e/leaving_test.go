@@ -17,7 +17,7 @@ func TestALeavingClientsReadIsCancelledAndItsReplyReachesNoOneElse(t *testing.T)
 
 func TestOfALeavingClientsWaitingWritesOnlyWholeUnacknowledgedOnesRun(t *testing.T) {
 	t.Parallel()
-	server := anyServer(t)
+	server := standalone(t)
 	a := relayed(t, server, "&maxPoolSize=1", "loops: 1")
 	release := a.occupy(server, 1)
 

@@ -87,7 +87,7 @@ func TestMinPoolSizeIsKeptWithoutTraffic(t *testing.T) {
 
 func TestIdleConnectionsCloseDownToMinPoolSize(t *testing.T) {
 	t.Parallel()
-	server := anyServer(t)
+	server := standalone(t)
 	a := relayed(t, server, "&minPoolSize=1&maxIdleTimeMS=200", "loops: 2")
 	release := a.occupy(server, 4)
 	equal(t, "at least 4 connections", a.pooled() >= 4, true)
@@ -204,7 +204,7 @@ func TestAWriteWhoseReplyIsLostIsNotRepeatedAndItsClientStaysConnected(t *testin
 
 func TestANetworkErrorRetiresThePoolsOtherConnections(t *testing.T) {
 	t.Parallel()
-	server := anyServer(t)
+	server := standalone(t)
 	a := relayed(t, server, "", "loops: 2")
 	a.occupy(server, 4)()
 	c := a.dial()

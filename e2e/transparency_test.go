@@ -98,9 +98,13 @@ func TestRandomCommandsGetTheSameRepliesAsDirectly(t *testing.T) {
 
 func compareSides(t *testing.T, proxied, direct *side) {
 	r := &inventor{Rand: rand.New(rand.NewPCG(*transparencySeed, 0))}
-	outcomes, differences := map[bool]int{}, 0
+	outcomes, differences, older := map[bool]int{}, 0, !serverAtLeast(t, 8, 0)
 	compare := func(command bson.D) {
-		got, want := proxied.ask(command), direct.ask(command)
+		got := proxied.ask(command)
+		if older && refusesReadPreference(got) { // the proxy checks it as 8.0 does
+			return
+		}
+		want := direct.ask(command)
 		outcomes[strings.Contains(want, `"ok":1`)]++
 		if got != want && !documentedDifference(got, want) {
 			t.Errorf("%v\nproxied: %.600s\ndirect:  %.600s", command, got, want)
@@ -123,10 +127,13 @@ func compareSides(t *testing.T, proxied, direct *side) {
 
 // documentedDifference knows what docs/compatibility.md lists.
 func documentedDifference(got, want string) bool {
-	bothFail := strings.Contains(got, `"ok":0`) && strings.Contains(want, `"ok":0`)
 	// The proxy finds a wrong $readPreference before the server can find anything else.
-	return bothFail && strings.Contains(got, "eadPreference") && !strings.Contains(want, "eadPreference")
+	return refusesReadPreference(got) && strings.Contains(want, `"ok":0`) && !refusesReadPreference(want)
 }
+
+var aboutReadPreference = regexp.MustCompile(`"ok":0.*[Rr]ead ?[Pp]reference`)
+
+func refusesReadPreference(reply string) bool { return aboutReadPreference.MatchString(reply) }
 
 // A server that hung up over one client's bytes would look like a failure of the server, to all clients.
 func TestDamageDeepInACommandHarmsNoOtherClient(t *testing.T) {

@@ -88,12 +88,16 @@ func (p *process) Start(ctx context.Context) error {
 	if err := p.launch(); err != nil {
 		return err
 	}
-	return Wait(ctx, p.String(), func(ctx context.Context) error {
+	err := Wait(ctx, p.String(), func(ctx context.Context) error {
 		if !p.Running() {
-			return fmt.Errorf("%w (%v):\n%s", errExited, p.current.Load().cmd.ProcessState, tail(p.Log()))
+			return fmt.Errorf("%w (%v)", errExited, p.current.Load().cmd.ProcessState)
 		}
 		return p.ready(ctx)
 	})
+	if err != nil {
+		return fmt.Errorf("%w:\n%s", err, tail(p.Log()))
+	}
+	return nil
 }
 
 func (p *process) launch() error {
