@@ -227,6 +227,20 @@ var legacyScenarios = map[string]func(*legacyClient){
 		c.lastError()
 		(&legacyClient{dial(c.t, c.conn.RemoteAddr().String(), c.db), coll, c.heard}).lastError()
 	},
+	// A driver may send some of these on its own, at any moment.
+	"getLastError sees past some requests": func(c *legacyClient) {
+		cursor := c.find(legacyQuery{n: 2}).cursor
+		for _, between := range []func(){
+			func() { c.more(cursor, 2) },
+			func() { c.kill(cursor) },
+			func() { c.command("killCursors", coll, "cursors", bson.A{int64(12345)}) },
+			func() { c.command("ping", 1) },
+		} {
+			c.insert(0, doc("_id", 0))
+			between()
+			c.lastError()
+		}
+	},
 	"commands": func(c *legacyClient) {
 		c.command("getnonce", 1)
 		c.command("count", coll, "query", doc("v", 1))

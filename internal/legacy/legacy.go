@@ -75,8 +75,7 @@ func (s *Session) Begin(message []byte) Step {
 		return s.oneWay(h.OpCode, message, s.update)
 	case opmsg.OpDelete:
 		return s.oneWay(h.OpCode, message, s.delete)
-	case opmsg.OpKillCursors:
-		s.last.age()
+	case opmsg.OpKillCursors: // it does not hide the last write, since drivers send it at any moment
 		return s.oneWay(h.OpCode, message, s.killCursors)
 	}
 	err := fmt.Errorf("%v is not supported", h.OpCode)
