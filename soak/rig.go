@@ -61,7 +61,7 @@ func userName(i int) string { return fmt.Sprint("user", i) }
 func (r *rig) startServer(ctx context.Context) (uri string, err error) {
 	set, err := mongotest.StartReplicaSet(ctx, mongotest.ReplicaSetOptions{Members: make([]mongotest.Member, 1), Options: mongotest.Options{
 		Security: mongotest.Security{Login: true}, Args: []string{"--quiet", "--slowms", "60000"},
-		Parameters: map[string]string{"transactionLifetimeLimitSeconds": "5", "cursorTimeoutMillis": "5000", "logicalSessionRefreshMillis": "10000"},
+		Parameters: map[string]string{"transactionLifetimeLimitSeconds": "30", "cursorTimeoutMillis": "60000", "logicalSessionRefreshMillis": "10000"},
 	}})
 	if err != nil {
 		return "", err
