@@ -98,10 +98,10 @@ func TestRandomCommandsGetTheSameRepliesAsDirectly(t *testing.T) {
 
 func compareSides(t *testing.T, proxied, direct *side) {
 	r := &inventor{Rand: rand.New(rand.NewPCG(*transparencySeed, 0))}
-	outcomes, differences, older := map[bool]int{}, 0, !serverAtLeast(t, 8, 0)
+	outcomes, differences, otherVersion := map[bool]int{}, 0, !serverAtLeast(t, 8, 0) || serverAtLeast(t, 8, 1)
 	compare := func(command bson.D) {
 		got := proxied.ask(command)
-		if older && refusesReadPreference(got) { // the proxy checks it as 8.0 does
+		if otherVersion && refusesReadPreference(got) { // the proxy checks it as 8.0 does
 			return
 		}
 		want := direct.ask(command)
