@@ -100,6 +100,7 @@ func TestAReadGoesWhereItsPreferenceSays(t *testing.T) {
 func TestWhatOnlyAPrimaryCanDoGoesThereWhateverThePreference(t *testing.T) {
 	t.Parallel()
 	c := knowingAll(t, "").dial()
+	x := newTransaction()
 	for _, command := range [][]any{
 		{"create", coll},
 		{"createIndexes", coll, "indexes", bson.A{doc("key", doc("v", 1), "name", "v")}},
@@ -108,10 +109,11 @@ func TestWhatOnlyAPrimaryCanDoGoesThereWhateverThePreference(t *testing.T) {
 		{"findAndModify", coll, "query", doc("_id", 0), "update", doc("$inc", doc("v", 1))},
 		{"delete", coll, "deletes", bson.A{doc("q", doc("_id", 2), "limit", 1)}},
 		{"find", coll, "readConcern", doc("level", "linearizable")},
-		newTransaction().with("find", coll),
+		x.with("find", coll),
 	} {
 		c.ok(append(command, "$readPreference", prefer("secondary"))...)
 	}
+	c.commit(x) // on MongoDB 4.2, another test's mapReduce would wait for it, and everything else behind that
 	equal(t, "v", c.value(0), 2)
 	equal(t, "documents", c.count(), 2)
 }
