@@ -89,6 +89,12 @@ func (s failoverSet) elect(t *testing.T, candidates ...*mongotest.Server) {
 			if role, err := m.Hello(ctx); err != nil || role.Primary {
 				return err
 			}
+			// One that is ahead would have to roll back, and the set would have no majority meanwhile.
+			if slices.ContainsFunc(candidates, func(other *mongotest.Server) bool {
+				return other != m && failoverNewest(ctx, other, "writtenOpTime", "appliedOpTime").After(failoverNewest(ctx, m, "appliedOpTime"))
+			}) {
+				return errors.New("the winner is catching up")
+			}
 			// It would otherwise wait to hear from a frozen member.
 			return errors.Join(errors.New("the winner takes no writes yet"), m.Admin(ctx, doc("replSetAbortPrimaryCatchUp", 1)))
 		}
@@ -255,4 +261,16 @@ func failoverLabelled(t *testing.T, reply bson.Raw, want ...string) {
 	if !slices.Equal(slices.Sorted(slices.Values(got.Labels)), slices.Sorted(slices.Values(want))) {
 		t.Errorf("want the labels %v in %s", want, reply)
 	}
+}
+
+// failoverNewest returns the first of these optimes that the member reports, or zero.
+func failoverNewest(ctx context.Context, m *mongotest.Server, names ...string) (at bson.Timestamp) {
+	status, _ := m.Command(ctx, "admin", doc("replSetGetStatus", 1))
+	for _, name := range names {
+		var found bool
+		if at.T, at.I, found = status.Lookup("optimes", name, "ts").TimestampOK(); found {
+			break
+		}
+	}
+	return at
 }

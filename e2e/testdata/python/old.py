@@ -13,8 +13,13 @@ from pymongo.errors import DuplicateKeyError, OperationFailure
 URI, DATABASE = sys.argv[1:3]
 PATIENCE = 60000
 
-# One socket, so that getLastError follows the write that it is about.
-client = pymongo.MongoClient(URI, maxPoolSize=1, serverSelectionTimeoutMS=PATIENCE, connectTimeoutMS=PATIENCE)
+
+def connect():
+    # One socket, so that getLastError follows the write that it is about.
+    return pymongo.MongoClient(URI, maxPoolSize=1, serverSelectionTimeoutMS=PATIENCE, connectTimeoutMS=PATIENCE)
+
+
+client = connect()
 db = client[DATABASE]
 
 
@@ -41,7 +46,9 @@ class OldDriver(unittest.TestCase):
         self.assertEqual((c.count(), c.find({"v": 1}).count()), (199, 2))
 
     def test_unacknowledged_writes(self):
-        c = self.c.with_options(write_concern=WriteConcern(w=0))
+        # The shared client kills other tests' cursors from a thread, and such a command hides the last write.
+        db = connect()[DATABASE]
+        c = db[self.c.name].with_options(write_concern=WriteConcern(w=0))
         c.insert_one({"_id": 0})
         self.assertEqual(db.error()["code"], 11000)
         c.update_many({"v": 1}, {"$set": {"v": 9}})
@@ -50,7 +57,7 @@ class OldDriver(unittest.TestCase):
         self.assertIsNone(db.command("getlasterror", w="majority")["err"])
         c.insert([{"_id": 0}, {"_id": "kept"}], continue_on_error=True)
         c.bulk_write([InsertOne({"_id": "first"}), DeleteOne({"_id": 2}), InsertOne({"_id": 0}), DeleteOne({"_id": 3})])
-        self.assertEqual(self.c.count(), 201)
+        self.assertEqual(c.count(), 201)
 
     def test_cursors(self):
         c = self.c
