@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -95,14 +94,4 @@ func (r *rig) startFront(ctx context.Context, command func(address string) (*exe
 		return nil, err
 	}
 	return &front{address: c.port.Address, pid: c.cmd.Process.Pid, child: c}, nil
-}
-
-func findHAProxy() (string, error) {
-	// Debian installs it outside an ordinary user's PATH.
-	for _, name := range []string{"haproxy", "/usr/sbin/haproxy"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path, nil
-		}
-	}
-	return "", errors.New("haproxy is not on PATH: install it with `sudo apt-get install haproxy` or `sudo dnf install haproxy`")
 }

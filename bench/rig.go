@@ -60,7 +60,7 @@ func (r *rig) prepareFor(s scenario, files int) (err error) {
 	case s.upstream.isolated && len(r.cores) < 2:
 		return errors.New("needs two cores, so that the contender has one to itself")
 	case r.haproxy == "" && slices.ContainsFunc(s.contenders, func(c contender) bool { return c.needsHAProxy }):
-		r.haproxy, err = findHAProxy()
+		r.haproxy, err = mongotest.FindHAProxy()
 	}
 	return err
 }

@@ -17,14 +17,22 @@ type HAProxy struct {
 	Address string
 }
 
+// FindHAProxy returns the program's path, or says how to install it.
+func FindHAProxy() (string, error) {
+	// Debian keeps it off an ordinary user's PATH.
+	for _, name := range []string{"haproxy", "/usr/sbin/haproxy"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+	}
+	return "", errors.New("haproxy is not on PATH: install it with `apt-get install haproxy`, `dnf install haproxy` or `brew install haproxy`")
+}
+
 // StartHAProxy runs a config in which $LISTEN stands for the address to bind.
 func StartHAProxy(ctx context.Context, config string) (*HAProxy, error) {
-	program, err := exec.LookPath("haproxy")
+	program, err := FindHAProxy()
 	if err != nil {
-		// Debian keeps it off an ordinary user's PATH.
-		if program, err = exec.LookPath("/usr/sbin/haproxy"); err != nil {
-			return nil, errors.New("haproxy is not on PATH: install it with 'apt-get install haproxy' or 'brew install haproxy'")
-		}
+		return nil, err
 	}
 	process, err := newProcess(program)
 	if err != nil {
