@@ -61,8 +61,16 @@ func (c *client) offer(names []string) {
 	}
 }
 
+// mayUse looks at the config only for a compressor that no hello has offered.
+func (c *client) mayUse(compressor opmsg.Compressor) bool {
+	if c.offered&(1<<compressor) == 0 {
+		c.offer(c.listener.config.Load().Compressors)
+	}
+	return compressor == opmsg.Noop || c.offered&(1<<compressor) != 0
+}
+
 func (c *client) mayInflate(inner opmsg.Compressed) error {
-	if c.offer(c.listener.config.Load().Compressors); inner.Compressor != opmsg.Noop && c.offered&(1<<inner.Compressor) == 0 {
+	if !c.mayUse(inner.Compressor) {
 		return fmt.Errorf("%v is not among this listener's compressors", inner.Compressor)
 	}
 	if limit := c.messageLimit(); int(inner.Header.Length) > limit {
