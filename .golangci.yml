@@ -13,11 +13,6 @@ linters:
               desc: the router does not use the driver's client
             - pkg: go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology
               desc: discovery, selection and pooling are this project's own
-        event-loop:
-          files: ["!**/internal/transport/**"]
-          deny:
-            - pkg: github.com/panjf2000/gnet
-              desc: only internal/transport knows the event loop library
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -2,76 +2,63 @@ package transport
 
 import (
 	"errors"
-	"os"
 	"time"
 
-	"github.com/panjf2000/gnet/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/mongoroute/mongoroute/internal/buffer"
 )
 
 // conn is kept small, because every idle client has one.
-//
-// gnet cannot pause reads, so a conn that must not be read is parked: its
-// socket lives on in a duplicate descriptor, and gnet's is closed.
 type conn struct {
 	loop    *loop
 	handler Handler
-	watched gnet.Conn  // nil while parked, and after the end
 	tls     *Secured   // nil for plain text
 	in      buffer.Ref // received and not delivered; empty means no block is held
 	timer   Timer      // for a half-sent message, or for the wait for memory
 	out     *backlog   // nil unless sent bytes are waiting
-	spare   *os.File   // the duplicate: held while parked or backlogged
-	fd      int32      // gnet's descriptor, or the spare's while parked
+	fd      int32      // closed at the end
 	limit   int32      // of a message's length
+	watched interest
 
 	server     bool
 	held       bool
 	delivering bool // a Message call is on the stack
-	unparking  bool // a goroutine is using spare
 	starved    bool // timer waits for memory
 	ended      bool // nothing more is read or written
 	closed     bool
 }
 
-func (c *conn) start(g gnet.Conn, open func(Conn) Handler) {
+// watch sets what the loop reports. It never calls the handler, so a failure is reported from a task.
+func (c *conn) watch(want interest) {
+	if want == c.watched {
+		return
+	}
+	if err := c.loop.poller.change(c.fd, c.watched, want); err != nil && want != 0 {
+		c.endLater(err)
+		return
+	}
+	c.watched = want
+}
+
+// serve gives the socket its turn. An earlier socket's turn may have changed what it is watched for.
+func (c *conn) serve(ready interest) {
 	defer c.Contain()
-	c.watch(g)
-	if c.tls != nil {
-		c.tls.records.conn = c
+	if ready&c.watched&writable != 0 {
+		c.flush()
 	}
-	c.handler = open(c)
-	if c.closed {
-		c.handler.Closed()
-	} else if c.tls != nil {
-		c.decrypt(nil) // the handshake may have read ahead
-	}
-}
-
-func (c *conn) watch(g gnet.Conn) {
-	g.SetContext(c)
-	c.watched, c.fd = g, int32(g.Fd())
-}
-
-func (c *conn) unwatch() {
-	if g := c.watched; g != nil {
-		c.watched = nil
-		g.SetContext(nil)
-		_ = g.EventLoop().Close(g)
+	if ready&c.watched&readable != 0 {
+		c.read()
 	}
 }
 
 func (c *conn) LimitMessages(size int) { c.limit = int32(size) }
 
 func (c *conn) PeerGone() bool {
-	return c.ended || ready(int(c.fd), pollHangUp)
-}
-
-// ready reports whether one of events, or an error, is pending on fd.
-func ready(fd int, events int16) bool {
-	for fds := []unix.PollFd{{Fd: int32(fd), Events: events}}; ; {
+	if c.ended {
+		return true
+	}
+	for fds := []unix.PollFd{{Fd: c.fd, Events: pollHangUp}}; ; {
 		if n, err := unix.Poll(fds, 0); !errors.Is(err, unix.EINTR) {
 			return n > 0
 		}
@@ -80,11 +67,14 @@ func ready(fd int, events int16) bool {
 
 // shut lets go of the socket.
 func (c *conn) shut() {
+	if c.ended {
+		return
+	}
 	c.ended = true
 	c.stopTimer()
-	c.unwatch()
 	c.dropBacklog()
-	c.dropSpare()
+	c.leaveLoop()
+	_ = unix.Close(int(c.fd))
 }
 
 // end reports the end of the socket, and closes once all is delivered.
@@ -95,6 +85,13 @@ func (c *conn) end(cause error) {
 	c.shut()
 	c.handler.Ended(cause)
 	c.regulate()
+}
+
+func (c *conn) endLater(cause error) {
+	c.loop.Post(func() {
+		defer c.Contain()
+		c.end(cause)
+	})
 }
 
 // abort is end for a connection whose undelivered bytes are of no use.
@@ -125,8 +122,16 @@ func (c *conn) Contain() {
 	}
 }
 
-func (c *conn) startTimer(delay time.Duration, task func()) {
-	c.timer = c.loop.After(delay, func() {
+// patience is how long the peer may take over one message; 0 is no bound.
+func (c *conn) patience() time.Duration {
+	if c.server {
+		return 0
+	}
+	return time.Duration(c.loop.engine.messageTimeout.Load())
+}
+
+func (c *conn) after(delay time.Duration, task func()) Timer {
+	return c.loop.After(delay, func() {
 		defer c.Contain()
 		task()
 	})

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,8 @@ type Engine struct {
 	buffers *buffer.Pool
 	log     *zap.Logger
 	epoch   time.Time
+
+	moving sync.Map // the connections that are between loops, for Stop to close
 
 	messageTimeout atomic.Int64
 	// A request stays in memory until its reply is read, so the two must not
@@ -54,10 +57,8 @@ func (e *Engine) Stop() {
 	for _, l := range e.loops {
 		l.stop()
 	}
+	for c := range e.moving.Range {
+		e.moving.Delete(c)
+		c.(*conn).shut()
+	}
 }
-
-// gnetLog keeps gnet's chatter out of the log unless it reports an error.
-type gnetLog struct{ *zap.SugaredLogger }
-
-func (g gnetLog) Infof(format string, args ...any) { g.Debugf(format, args...) }
-func (g gnetLog) Warnf(format string, args ...any) { g.Debugf(format, args...) }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mongoroute/mongoroute/internal/buffer"
 	"github.com/mongoroute/mongoroute/internal/corpus"
 	"github.com/mongoroute/mongoroute/opmsg"
@@ -47,6 +49,17 @@ func split(stream []byte) (messages [][]byte, broken bool) {
 	return messages, false
 }
 
+// quietConn is on a loop that does not run, so it gets only what the test gives it.
+func quietConn(t *testing.T, l *loop) *conn {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := &conn{fd: int32(fd), limit: fuzzedLimit}
+	c.join(l)
+	return c
+}
+
 // FuzzFraming holds that neither the pieces that a stream comes in nor holding it changes its messages.
 // Each byte of cuts gives a piece's length, and whether to resume after it.
 func FuzzFraming(f *testing.F) {
@@ -55,9 +68,14 @@ func FuzzFraming(f *testing.F) {
 	f.Add(slices.Concat(one, []byte{0x16, 3, 1, 0, 9, 1, 0, 0, 0, 3, 3, 0, 0, 0, 0, 0}), []byte{255})
 	f.Add(slices.Concat(opmsg.AppendMsg(nil, 1, 0, 0, make([]byte, 70_000)), one), []byte{255, 254})
 	corpus.Add(f)
+	buffers := new(buffer.Pool)
+	l := &loop{engine: &Engine{buffers: buffers}}
+	if err := l.poller.open(); err != nil {
+		f.Fatal(err)
+	}
+	defer l.poller.close()
 	f.Fuzz(func(t *testing.T, stream, cuts []byte) {
-		buffers := new(buffer.Pool)
-		h := &collector{conn: &conn{loop: &loop{engine: &Engine{buffers: buffers}}, limit: fuzzedLimit, unparking: true}}
+		h := &collector{conn: quietConn(t, l)}
 		h.conn.handler, cuts = h, append(slices.Clip(cuts), 255)
 		for rest, i := slices.Clone(stream), 0; len(rest) > 0 && !h.conn.ended; i++ {
 			cut := int(cuts[i%len(cuts)])

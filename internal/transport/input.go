@@ -3,15 +3,19 @@ package transport
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"os"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/mongoroute/mongoroute/internal/buffer"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
 
 const (
-	// readChunk is the most that gnet reads at a time, and also the backlog at
+	// readChunk is the most that is read at a time, and also the backlog at
 	// which a held connection stops being read.
 	readChunk = 64 << 10
 	// bulkChunk is the most that one connection reads or writes in one turn.
@@ -21,16 +25,33 @@ const (
 	memoryRetry  = 20 * time.Millisecond
 )
 
-func (c *conn) traffic(data []byte) {
-	if c.tls != nil {
-		c.decrypt(data)
-		return
+// read takes one turn's worth from the socket. A large message goes straight into its block.
+func (c *conn) read() {
+	have, into := len(c.in.B), c.loop.chunk
+	room := min(cap(c.in.B)-have, c.missing(), bulkChunk)
+	inPlace := have >= largeMessage && room > 0 && c.tls == nil
+	if inPlace {
+		into = c.in.B[have : have+room]
 	}
-	c.receive(data)
-	if len(c.in.B) >= largeMessage && !c.ended && !c.held {
-		c.readInPlace()
+	switch n, err := read(int(c.fd), into); {
+	case err != nil:
+		if !mustWait(err) {
+			c.end(os.NewSyscallError("read", err))
+		}
+	case n == 0:
+		c.end(io.EOF)
+	case inPlace:
+		c.in.B = c.in.B[:have+n]
+		c.deliverStored()
+		c.regulate()
+	case c.tls != nil:
+		c.decrypt(into[:n])
+	default:
+		c.receive(into[:n])
 	}
 }
+
+func mustWait(err error) bool { return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) }
 
 // receive delivers the whole messages in data and stores the rest.
 func (c *conn) receive(data []byte) {
@@ -47,21 +68,6 @@ func (c *conn) receive(data []byte) {
 		c.store(c.deliver(buffer.Borrow(data)))
 	}
 	c.regulate()
-}
-
-// readInPlace reads more of a large message straight into its block. Errors
-// are left for gnet to find.
-func (c *conn) readInPlace() {
-	have := len(c.in.B)
-	room := min(cap(c.in.B)-have, c.missing(), bulkChunk)
-	if room <= 0 {
-		return
-	}
-	if n, _ := read(int(c.fd), c.in.B[have:have+room]); n > 0 {
-		c.in.B = c.in.B[:have+n]
-		c.deliverStored()
-		c.regulate()
-	}
 }
 
 // missing returns how many bytes the first stored message lacks, if that is known.
@@ -169,7 +175,7 @@ func (c *conn) regulate() {
 			c.Close()
 		}
 	case len(c.in.B) == 0:
-		c.unpark()
+		c.keepReading()
 	case c.held:
 		if len(c.in.B) >= readChunk {
 			c.stopReading()
@@ -181,11 +187,8 @@ func (c *conn) regulate() {
 	}
 }
 
-func (c *conn) stopReading() {
-	if err := c.park(); err != nil {
-		c.end(err)
-	}
-}
+func (c *conn) keepReading() { c.watch(c.watched | readable) }
+func (c *conn) stopReading() { c.watch(c.watched &^ readable) }
 
 // makeRoom grows the block of a large message before the next read fills it.
 // A client's grows in steps, so that it follows the bytes that really come.
@@ -218,15 +221,14 @@ func (c *conn) awaitRest() {
 	if c.starved {
 		c.stopTimer()
 	}
-	c.unpark()
-	if timeout := time.Duration(c.loop.engine.messageTimeout.Load()); c.timer == nil && !c.server && timeout > 0 {
-		c.startTimer(timeout, func() { c.refuse(c.in.B, ErrHalfSent) })
+	c.keepReading()
+	if timeout := c.patience(); c.timer == nil && timeout > 0 {
+		c.timer = c.after(timeout, func() { c.refuse(c.in.B, ErrHalfSent) })
 	}
 }
 
 func (c *conn) awaitMemory() {
 	c.stopTimer()
-	c.startTimer(memoryRetry+rand.N(memoryRetry), c.regulate)
-	c.starved = true
+	c.timer, c.starved = c.after(memoryRetry+rand.N(memoryRetry), c.regulate), true
 	c.stopReading()
 }

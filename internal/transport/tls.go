@@ -92,7 +92,7 @@ func (c *conn) encrypt(plain []byte) {
 	_, err := c.tls.Write(plain)
 	c.writeCipher()
 	if err != nil {
-		c.loop.Post(func() { c.end(err) })
+		c.endLater(err)
 	}
 }
 

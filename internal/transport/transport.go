@@ -1,6 +1,5 @@
 // Package transport moves whole messages between sockets and handlers on event
-// loops. It owns framing, back-pressure and the TLS record layer, and is the
-// only importer of gnet, which it uses for readiness and reads.
+// loops. It owns the loops, framing, back-pressure and the TLS record layer.
 //
 // A Conn, and its Handler, belong to one Loop: only code running on that loop
 // may touch them. Any goroutine may call a Loop's Post, Now and Enroll.

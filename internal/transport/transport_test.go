@@ -169,7 +169,7 @@ func TestAPeerThatDoesNotReadIsSlowedAndLosesNothing(t *testing.T) {
 		peer, e := r.connect()
 		sent := bytes.Repeat(messages(1000, 50_000, 300), 800)
 		go peer.Write(sent) //nolint:errcheck // expect notices
-		r.until("reading stopped", func() bool { return e.conn.(*conn).watched == nil })
+		r.until("reading stopped", func() bool { return e.conn.(*conn).watched&readable == 0 })
 		if used := r.buffers.InUse(); used > 1<<20 {
 			r.Errorf("%d bytes are buffered", used)
 		}
@@ -201,7 +201,7 @@ func TestWhatWaitsInTheKernelOutlastsThePeer(t *testing.T) {
 				r.on(0, c.Hold)
 				_, err := peer.Write(first)
 				r.must(err)
-				r.until("reading stopped", func() bool { return c.watched == nil })
+				r.until("reading stopped", func() bool { return c.watched&readable == 0 })
 				_, err = peer.Write(second)
 				r.must(err)
 				r.until("the rest reached the kernel", func() bool {
@@ -298,5 +298,54 @@ func TestTheWrongProtocolIsNamed(t *testing.T) {
 	r.must(err)
 	if _, err := Secure(t.Context(), ours, tls.Server, r.serverConfig()); !errors.Is(err, ErrPlainOnTLS) {
 		t.Errorf("plain text to a TLS port: %v", err)
+	}
+}
+
+func TestStopClosesEverySocket(t *testing.T) {
+	r := newRig(t)
+	attached, _ := r.connect()
+	detached, e := r.connect()
+	r.on(0, func() { r.must(e.conn.Detach()) })
+	r.engine.Stop()
+	late, ours := r.pair()
+	if err := r.engine.loops[0].Enroll(Socket{Conn: ours}, nil); !errors.Is(err, errStopped) {
+		t.Errorf("enrolling on a stopped loop: %v", err)
+	}
+	for name, peer := range map[string]net.Conn{"attached": attached, "detached": detached, "late": late} {
+		if _, err := peer.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+			t.Errorf("the %s socket: %v", name, err)
+		}
+	}
+}
+
+func TestMoreReadySocketsThanOneTurnTakesAreAllServed(t *testing.T) {
+	r := newRig(t)
+	sent, peers := messages(20), make([]net.Conn, maxEvents+50)
+	for i := range peers {
+		peers[i], _ = r.connect()
+	}
+	r.on(0, func() {
+		for _, peer := range peers {
+			_, _ = peer.Write(sent) // expect notices
+		}
+	})
+	for _, peer := range peers {
+		r.expect(peer, sent)
+	}
+}
+
+func TestAPeerThatDoesNotReadIsClosedOnlyWhenMemoryIsShort(t *testing.T) {
+	r := newRig(t)
+	_, e := r.connect()
+	c := e.conn.(*conn)
+	r.engine.SetMessageTimeout(time.Millisecond)
+	r.on(0, func() { c.Send(buffer.Borrow(messages(32 << 20))) })
+	r.until("the stall had outlasted the timeout", func() bool { return c.ended || c.loop.Now() > c.out.moved+20*time.Millisecond })
+	if len(e.ended) > 0 {
+		t.Fatalf("ended with %v while memory was plenty", <-e.ended)
+	}
+	r.buffers.SetLimit(1)
+	if err := <-e.ended; !errors.Is(err, ErrNotReading) {
+		t.Errorf("ended with %v", err)
 	}
 }
