@@ -19,7 +19,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/hello"
 	"github.com/mongoroute/mongoroute/internal/transport"
-	"github.com/mongoroute/mongoroute/internal/uri"
+	"github.com/mongoroute/mongoroute/internal/wire"
 )
 
 // listener is one address that clients connect to.
@@ -94,7 +94,7 @@ func (l *listener) warnOfLocalhostException() {
 }
 
 func overLoopback(ctx context.Context, address string) bool {
-	if uri.Network(address) == "unix" || config.IsLoopback(address) {
+	if wire.IsSocket(address) || config.IsLoopback(address) {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, firstContactWait)

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"net"
 
@@ -59,10 +58,10 @@ func (s *sockets) establish(parent context.Context, u *upstream) (net.Conn, erro
 		defer cancel()
 	}
 	phase := sdam.Connecting
-	conn, err := s.dial(ctx, u.member.address)
+	conn, err := s.options.Dial(ctx, u.member.address)
 	if err == nil {
 		if phase, err = s.shakeHands(ctx, wire.NewConn(conn), u); err == nil {
-			return conn, nil
+			return conn.Conn, nil
 		}
 		_ = conn.Close()
 	}
@@ -81,22 +80,6 @@ func appError(u *upstream, phase sdam.Phase, err error) sdam.AppError {
 	return e
 }
 
-func (s *sockets) dial(ctx context.Context, address string) (net.Conn, error) {
-	config, err := s.options.TLSConfig(address)
-	if err != nil {
-		return nil, err
-	}
-	conn, err := wire.Dial(ctx, address)
-	if err != nil || config == nil {
-		return conn, err
-	}
-	secured, err := transport.Secure(ctx, conn, tls.Client, config)
-	if err != nil {
-		return nil, s.options.ExplainHandshake(err)
-	}
-	return secured, nil
-}
-
 // shakeHands says hello and logs in. It returns how far it came.
 func (s *sockets) shakeHands(ctx context.Context, conn *wire.Conn, u *upstream) (sdam.Phase, error) {
 	credential, fields := u.member.deployment.credentialOf(u.user), wire.OfferCompressors(s.options.Compressors)
@@ -105,7 +88,7 @@ func (s *sockets) shakeHands(ctx context.Context, conn *wire.Conn, u *upstream) 
 	}
 	reply, err := conn.Command(ctx, wire.Handshake(s.options.AppName, fields...))
 	if err != nil {
-		return sdam.Connecting, s.options.Explain(err)
+		return sdam.Connecting, err
 	}
 	if err := wire.Check(reply); err != nil {
 		return sdam.Connecting, err
@@ -121,7 +104,7 @@ func (s *sockets) shakeHands(ctx context.Context, conn *wire.Conn, u *upstream) 
 // probe counts any reply as an answer, even an error.
 func (s *sockets) probe(ctx context.Context, address string, done func(error)) {
 	go func() {
-		conn, err := s.dial(ctx, address)
+		conn, err := s.options.Dial(ctx, address)
 		if err == nil {
 			_, err = wire.NewConn(conn).Command(ctx, wire.Handshake(s.options.AppName))
 			_ = conn.Close()

@@ -87,11 +87,11 @@ func (m *Machine) reportStateChange(s *Server, failure *wire.CommandError, versi
 
 // replyFailure returns a reply's own error, or else its writeConcernError.
 func replyFailure(reply []byte) *wire.CommandError {
-	if ok := bsonwalk.Lookup(reply, "ok"); ok.Present() && !ok.True() {
-		return commandError(reply)
+	if bsonwalk.Lookup(reply, "ok").Present() && !wire.Succeeded(reply) {
+		return wire.Failure(reply)
 	}
 	if doc := bsonwalk.Lookup(reply, "writeConcernError").Document(); doc != nil {
-		return commandError(doc)
+		return wire.Failure(doc)
 	}
 	return nil
 }
@@ -134,9 +134,11 @@ func isTimeout(err error) bool {
 	return ok && timeout.Timeout()
 }
 
-// isMisconfiguration knows the failures to connect that overload cannot cause.
+// isMisconfiguration knows the failures to connect that overload cannot cause:
+// a name's look-up, and a TLS handshake that either side refused.
 func isMisconfiguration(err error) bool {
 	_, name := errors.AsType[*net.DNSError](err)
 	_, certificate := errors.AsType[*tls.CertificateVerificationError](err)
-	return name || certificate
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	return name || certificate || notTLS || wire.IsAlert(err)
 }

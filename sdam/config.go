@@ -143,7 +143,7 @@ func onFaaS() bool {
 
 // normalizeAddress gives every spelling of an address one form.
 func normalizeAddress(address string) string {
-	if address == "" || strings.Contains(address, "/") {
+	if address == "" || wire.IsSocket(address) {
 		return address
 	}
 	if !strings.Contains(address, ":") || strings.HasSuffix(address, "]") {
@@ -153,7 +153,7 @@ func normalizeAddress(address string) string {
 }
 
 func validAddress(address string) bool {
-	if strings.Contains(address, "/") {
+	if wire.IsSocket(address) {
 		return true
 	}
 	host, port, err := net.SplitHostPort(address)

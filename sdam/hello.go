@@ -20,8 +20,8 @@ func ParseHello(address string, reply bson.Raw) Server {
 	if err := bsonwalk.Validate(reply); err != nil {
 		return Server{Address: address, Err: fmt.Errorf("damaged hello reply: %w", err)}
 	}
-	if !bsonwalk.Lookup(reply, "ok").True() {
-		return Server{Address: address, Err: fmt.Errorf("hello failed: %w", commandError(reply))}
+	if !wire.Succeeded(reply) {
+		return Server{Address: address, Err: fmt.Errorf("hello failed: %w", wire.Failure(reply))}
 	}
 	var damage error
 	s := fields{reply, &damage}.server()
@@ -30,12 +30,6 @@ func ParseHello(address string, reply bson.Raw) Server {
 	}
 	s.Address = address
 	return s
-}
-
-// commandError copies the code and message of a reply or a writeConcernError.
-func commandError(doc []byte) *wire.CommandError {
-	code, _ := bsonwalk.Lookup(doc, "code").Int()
-	return &wire.CommandError{Code: int32(code), Message: string(bsonwalk.Lookup(doc, "errmsg").Text())}
 }
 
 // fields reads a document's optional fields, and notes one of the wrong type.

@@ -72,6 +72,8 @@ func TestWhatAnApplicationErrorDoesDependsOnItsPhase(t *testing.T) {
 		"cancelled":     {AppError{Err: context.Canceled}, [3]string{ignored, ignored, ignored}},
 		"no such host":  {AppError{Err: &net.DNSError{IsNotFound: true}}, [3]string{cleared, cleared, cleared}},
 		"certificate":   {AppError{Err: &tls.CertificateVerificationError{Err: io.EOF}}, [3]string{cleared, cleared, cleared}},
+		"not TLS":       {AppError{Err: tls.RecordHeaderError{}}, [3]string{cleared, cleared, cleared}},
+		"TLS alert":     {AppError{Err: &net.OpError{Op: "remote error", Err: tls.AlertError(42)}}, [3]string{cleared, cleared, cleared}},
 		"refusal":       {reply(`{"ok": 0, "code": 18}`), [3]string{cleared, ignored, ignored}},
 		"overload":      {reply(`{"ok": 0, "code": 462, "errorLabels": ["SystemOverloadedError"]}`), [3]string{ignored, ignored, ignored}},
 		"shutdown":      {reply(`{"ok": 0, "code": 91}`), [3]string{cleared, cleared, cleared}},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"sync"
 	"syscall"
 	"testing"
@@ -411,4 +412,17 @@ func TestAnErrorBetweenTwoAwaitedChecksEndsTheSecondAtTheFloor(t *testing.T) {
 		<-ctx.Done()
 		expect(r, "cancelled after", time.Since(r.epoch), "500ms")
 	})
+}
+
+func TestAFaultReadsTheSameFromEveryLocalPort(t *testing.T) {
+	end := func(port int) net.Addr { return &net.TCPAddr{IP: net.IPv6loopback, Port: port} }
+	reset := &net.OpError{Op: "read", Net: "tcp", Source: end(50000), Addr: end(1), Err: io.ErrClosedPipe}
+	for err, want := range map[error]string{
+		reset:                                  "read tcp [::1]:1: io: read/write on closed pipe",
+		fmt.Errorf("TLS handshake: %w", reset): "TLS handshake: read tcp [::1]:1: io: read/write on closed pipe",
+		&net.DNSError{Name: "a", Err: reset.Error()}: "lookup a: read tcp [::1]:1: io: read/write on closed pipe",
+	} {
+		got := describeFailure(err, time.Second)
+		expect(t, "the error", []any{got, errors.Is(got, err)}, "["+want+" true]")
+	}
 }

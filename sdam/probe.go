@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"regexp"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -114,19 +115,28 @@ func (p *probe) close() {
 	*p = probe{config: p.config, address: p.address}
 }
 
+// localEnd is how package net names our end of a connection, whose port differs each time.
+var localEnd = regexp.MustCompile(`\S+->`)
+
+// reworded is an error under another text.
+type reworded struct {
+	text  string
+	cause error
+}
+
+func (e reworded) Error() string { return e.text }
+func (e reworded) Unwrap() error { return e.cause }
+
 // describeFailure words a network error so that it stands alone, and so that
 // the same fault reads the same on each new connection and makes no new event.
 func describeFailure(err error, limit time.Duration) error {
-	if op, ok := err.(*net.OpError); ok { //nolint:errorlint // Only the outermost error can be reworded.
-		bare := *op
-		bare.Source = nil
-		return &bare
-	}
-	switch {
+	text := localEnd.ReplaceAllString(err.Error(), "")
+	switch _, named := errors.AsType[*net.OpError](err); {
+	case named:
 	case errors.Is(err, io.EOF):
-		return fmt.Errorf("the server closed the connection: %w", err)
+		text = "the server closed the connection: " + text
 	case errors.Is(err, context.DeadlineExceeded) && limit > 0:
-		return fmt.Errorf("no reply to hello in time (the limit is %v): %w", limit, err)
+		text = fmt.Sprintf("no reply to hello in time (the limit is %v): %s", limit, text)
 	}
-	return err
+	return reworded{text, err}
 }

@@ -28,8 +28,9 @@ func (c *Config) lookupSRV(ctx context.Context) (hosts []string, wait time.Durat
 	ctx, cancel := c.withTimeout(ctx, 0)
 	defer cancel()
 	name := canonicalHost(c.SRV.Host)
-	// An error may come with the records that were well formed.
-	_, records, _ := c.SRV.Resolver.LookupSRV(ctx, cmp.Or(c.SRV.Service, "mongodb"), "tcp", name)
+	// An error may come with the records that were well formed. The name is asked
+	// for as it was given, since a final dot keeps the search domains out.
+	_, records, _ := c.SRV.Resolver.LookupSRV(ctx, cmp.Or(c.SRV.Service, "mongodb"), "tcp", c.SRV.Host)
 	for _, record := range records {
 		if host := canonicalHost(record.Target); inParentDomain(host, name) && record.Port != 0 {
 			hosts = append(hosts, net.JoinHostPort(host, strconv.Itoa(int(record.Port))))

@@ -9,33 +9,43 @@ import (
 	"io"
 	"net"
 	"syscall"
+
+	"github.com/mongoroute/mongoroute/internal/transport"
+	"github.com/mongoroute/mongoroute/internal/wire"
 )
 
+// Conn is a new connection to a member. Until the member has sent something, its
+// errors name the likely cause: a server that wanted TLS or a certificate just hangs up.
+type Conn struct {
+	net.Conn // what an event loop can take over
+
+	tls      *TLS
+	answered bool
+}
+
 // Dial connects to a member, and completes the TLS handshake if TLS is on.
-// Until the member has sent something, the connection's errors go through Explain.
-func (o *Options) Dial(ctx context.Context, address string) (net.Conn, error) {
+// Monitors and pools both dial here, so that a check proves what a request needs.
+func (o *Options) Dial(ctx context.Context, address string) (*Conn, error) {
 	config, err := o.TLSConfig(address)
 	if err != nil {
 		return nil, err
 	}
-	dialer := net.Dialer{Resolver: o.resolver}
-	conn, err := dialer.DialContext(ctx, Network(address), address)
+	conn, err := wire.DialVia(ctx, o.resolver, address)
 	if err != nil {
 		return nil, err
 	}
 	if config != nil {
-		secure := tls.Client(conn, config)
-		if err := secure.HandshakeContext(ctx); err != nil {
-			_ = conn.Close()
-			return nil, o.ExplainHandshake(err)
+		if conn, err = transport.Secure(ctx, conn, tls.Client, config); err != nil {
+			return nil, explainHandshake(err)
 		}
-		conn = secure
 	}
-	return &newConn{Conn: conn, options: o}, nil
+	return &Conn{Conn: conn, tls: &o.TLS}, nil
 }
 
-// ExplainHandshake adds the likely cause and its mend to a TLS handshake's error.
-func (o *Options) ExplainHandshake(err error) error {
+func explainHandshake(err error) error {
+	if errors.Is(err, transport.ErrPlainOnTLS) {
+		err = tls.RecordHeaderError{Msg: err.Error()} // the type by which discovery knows it
+	}
 	hint := ""
 	switch {
 	case errors.As(err, new(tls.RecordHeaderError)):
@@ -52,13 +62,26 @@ func (o *Options) ExplainHandshake(err error) error {
 	return fmt.Errorf("TLS handshake: %w (%s)", err, hint)
 }
 
-// Explain adds the likely cause and its mend to the error of a connection's
-// first exchange, where a server that wanted TLS or a certificate just hangs up.
-func (o *Options) Explain(err error) error {
+func (c *Conn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if !c.answered && !c.tls.Enabled && looksLikeAlert(p[:n]) {
+		return 0, errors.New("the server answered plain text with a TLS alert: set tls=true")
+	}
+	c.answered = c.answered || n > 0
+	return n, c.explain(err)
+}
+
+func (c *Conn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	return n, c.explain(err)
+}
+
+func (c *Conn) explain(err error) error {
 	switch {
-	case !o.TLS.Enabled && closedByPeer(err):
+	case c.answered:
+	case !c.tls.Enabled && closedByPeer(err):
 		return fmt.Errorf("%w (the server hung up without answering plain text: if it requires TLS, set tls=true)", err)
-	case o.TLS.Enabled && o.TLS.CertificateFile == "" && (closedByPeer(err) || isAlert(err)):
+	case c.tls.Enabled && c.tls.CertificateFile == "" && (closedByPeer(err) || wire.IsAlert(err)):
 		return fmt.Errorf("%w (the server hung up after the TLS handshake: if it requires a client certificate, set tlsCertificateKeyFile)", err)
 	}
 	return err
@@ -67,33 +90,6 @@ func (o *Options) Explain(err error) error {
 func closedByPeer(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
-}
-
-// isAlert recognises a peer's TLS alert, which crypto/tls gives no type of its own.
-func isAlert(err error) bool {
-	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "remote error"
-}
-
-// newConn explains a failure to read the first bytes of a connection.
-type newConn struct {
-	net.Conn
-	options  *Options
-	answered bool
-}
-
-func (c *newConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	switch {
-	case c.answered:
-		return n, err
-	case !c.options.TLS.Enabled && looksLikeAlert(p[:n]):
-		return 0, errors.New("the server answered plain text with a TLS alert: set tls=true")
-	case n == 0:
-		return 0, c.options.Explain(err)
-	}
-	c.answered = true
-	return n, err
 }
 
 // looksLikeAlert matches the start of an alert record: type 21, version 3.x and

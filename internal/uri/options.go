@@ -67,7 +67,7 @@ type Options struct {
 
 	redacted string
 	given    map[string]string // decoded values by canonical option name
-	resolver *net.Resolver     // the one that Resolve used; SRV polling keeps to it
+	resolver *net.Resolver     // the one that Resolve used; dialling and SRV polling keep to it
 	files    *tlsFiles         // shared with the copy that Resolve makes
 }
 

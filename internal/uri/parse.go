@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
+
+	"github.com/mongoroute/mongoroute/internal/wire"
 )
 
 const (
@@ -144,7 +146,9 @@ func parseHost(raw string) (string, error) {
 		return "", errors.New("has a % that two hex digits do not follow: write % as %25")
 	case text == "":
 		return "", errors.New("is empty: remove the extra comma")
-	case Network(text) == "unix":
+	case wire.IsSocket(text) && !strings.HasSuffix(text, ".sock"):
+		return "", errors.New("is a path, and a socket's path must end in .sock")
+	case wire.IsSocket(text):
 		return text, nil
 	}
 	host, port, err := splitHost(text)
@@ -170,14 +174,6 @@ func splitHost(text string) (host, port string, err error) {
 		return "", "", errors.New("is neither a host name nor an IP address: put commas between hosts, and /? before the options")
 	}
 	return host, port, nil
-}
-
-// Network returns "unix" for a socket's path and "tcp" for any other address.
-func Network(address string) string {
-	if strings.Contains(address, "/") && strings.HasSuffix(address, ".sock") {
-		return "unix"
-	}
-	return "tcp"
 }
 
 func (p parts) redact(query []string) string {

@@ -32,10 +32,13 @@ func (o *Options) readQuery(query string) (shown []string, err error) {
 // readPair applies one name=value. Its errors never repeat the value, which a
 // mistyped separator can stretch over a password.
 func (o *Options) readPair(pair string) (*option, error) {
-	name, raw, _ := strings.Cut(pair, "=")
+	name, raw, hasValue := strings.Cut(pair, "=")
 	opt, err := findOption(strings.TrimSpace(name))
 	if err != nil {
 		return nil, err
+	}
+	if !hasValue {
+		return opt, fmt.Errorf("option %s has no value: write it as name=value, or remove it", opt.name)
 	}
 	if !opt.secret {
 		raw = strings.TrimSpace(raw)

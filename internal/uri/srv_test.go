@@ -115,3 +115,10 @@ func TestAPlainURIIsNotLookedUp(t *testing.T) {
 		t.Error("got other options")
 	}
 }
+
+func TestAMemberIsDialledThroughTheResolverThatNamedIt(t *testing.T) {
+	_, port, _ := net.SplitHostPort(serve(t, func(conn net.Conn) { _, _ = conn.Write([]byte("hello")) }))
+	resolver := serveDNS(t, "_mongodb._tcp.db.example.test. SRV 0 0 "+port+" a.example.test.", "a.example.test. A 127.0.0.1")
+	o := mustResolve(t, mustParse(t, "mongodb+srv://db.example.test/?tls=false"), resolver)
+	wantDial(t, o, o.Hosts[0], "hello")
+}

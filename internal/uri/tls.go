@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/ocsp"
+
+	"github.com/mongoroute/mongoroute/internal/wire"
 )
 
 // ocspTimeout bounds the wait for an OCSP responder. One that does not answer
@@ -39,13 +41,19 @@ func (o *Options) TLSConfig(address string) (*tls.Config, error) {
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return loaded.certificate, nil }
 	}
 	if !o.TLS.AllowInvalidCertificates {
-		config.VerifyConnection = func(state tls.ConnectionState) error { return o.TLS.verify(state, loaded.roots) }
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			if err := o.TLS.verify(state, loaded.roots); err != nil {
+				// As crypto/tls reports its own verdicts, so that discovery does not take this for overload.
+				return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+			}
+			return nil
+		}
 	}
 	return config, nil
 }
 
 func serverName(address string) string {
-	if Network(address) == "unix" {
+	if wire.IsSocket(address) {
 		return "localhost"
 	}
 	if host, _, err := net.SplitHostPort(address); err == nil {

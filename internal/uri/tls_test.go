@@ -17,6 +17,8 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/mongotest"
 	"github.com/mongoroute/mongoroute/internal/wire"
+	"github.com/mongoroute/mongoroute/opmsg"
+	"github.com/mongoroute/mongoroute/sdam"
 )
 
 func serve(t *testing.T, handle func(net.Conn)) string {
@@ -94,6 +96,29 @@ func TestARevokedCertificateIsRefused(t *testing.T) {
 	wantDial(t, withQuery(t, trusted), address, "revoked")
 	wantDial(t, withQuery(t, trusted+"&tlsAllowInvalidHostnames=true"), address, "revoked")
 	wantDial(t, withQuery(t, trusted+"&tlsDisableCertificateRevocationCheck=true"), address, "hello")
+	wantMarkedUnknown(t, withQuery(t, trusted), address, true)
+}
+
+// wantMarkedUnknown gives discovery the error of a pool's dial.
+func wantMarkedUnknown(t *testing.T, o *Options, address string, want bool) {
+	t.Helper()
+	machine := must(sdam.NewMachine(sdam.Config{Seeds: []string{address}}))
+	machine.Open()
+	_, err := o.Dial(t.Context(), address)
+	machine.ReportError(sdam.AppError{Address: address, Phase: sdam.Connecting, Err: err})
+	if marked := machine.Description().Servers[0].Err != nil; err == nil || marked != want {
+		t.Errorf("%v: the error %v marks the server: %v", o, err, marked)
+	}
+}
+
+func TestARefusedHandshakeIsNotTakenForOverloadButAHangUpIs(t *testing.T) {
+	stranger := serveTLS(t, issue("server", issue("authority", nil)).served())
+	wantMarkedUnknown(t, withQuery(t, "tlsAllowInvalidHostnames=true"), stranger, true)
+	o := withQuery(t, "tls=true")
+	wantMarkedUnknown(t, o, stranger, true)
+	wantMarkedUnknown(t, o, serveSaying(t, wireMessage), true)
+	wantMarkedUnknown(t, o, serveSaying(t, alert), true)
+	wantMarkedUnknown(t, o, serve(t, func(net.Conn) {}), false)
 }
 
 func TestTheClientKeyMayComeInAnyUsualForm(t *testing.T) {
@@ -150,15 +175,21 @@ func TestThereIsNoTLSConfigWithoutTLS(t *testing.T) {
 	}
 }
 
+const alert = "\x15\x03\x03\x00\x02\x02\x46"
+
+var wireMessage = string(opmsg.AppendMsg(nil, 1, 0, 0, wire.Handshake("")))
+
+func serveSaying(t *testing.T, text string) string {
+	return serve(t, func(conn net.Conn) {
+		_, _ = io.WriteString(conn, text)
+		_, _ = io.Copy(io.Discard, conn)
+	})
+}
+
 func TestAnAnswerInTheOtherProtocolIsNamed(t *testing.T) {
-	saying := func(text string) string {
-		return serve(t, func(conn net.Conn) {
-			_, _ = io.WriteString(conn, text)
-			_, _ = io.Copy(io.Discard, conn)
-		})
-	}
-	wantDial(t, withQuery(t, "tls=true"), saying("plain words"), "answered in plain text")
-	wantDial(t, withQuery(t, "tls=false"), saying("\x15\x03\x03\x00\x02\x02\x46"), "with a TLS alert: set tls=true")
+	wantDial(t, withQuery(t, "tls=true"), serveSaying(t, "plain words"), "answered in plain text")
+	wantDial(t, withQuery(t, "tls=true"), serveSaying(t, wireMessage), "answered in plain text")
+	wantDial(t, withQuery(t, "tls=false"), serveSaying(t, alert), "with a TLS alert: set tls=true")
 }
 
 func hello(ctx context.Context, o *Options, address string) error {

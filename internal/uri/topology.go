@@ -3,6 +3,7 @@ package uri
 import (
 	"cmp"
 	"context"
+	"net"
 	"slices"
 
 	"github.com/mongoroute/mongoroute/sdam"
@@ -30,10 +31,18 @@ func (o *Options) Topology(ctx context.Context) (sdam.Config, error) {
 		ConnectTimeout:     cmp.Or(o.ConnectTimeout, -1),
 		MonitoringMode:     monitoringModes[o.MonitoringMode],
 		AppName:            o.AppName,
-		Dial:               o.Dial,
+		Dial:               o.dialMonitor,
 	}
 	if o.SRVHost != "" {
 		config.SRV = &sdam.SRVConfig{Host: o.SRVHost, Service: o.SRVService, MaxHosts: o.SRVMaxHosts, Resolver: o.resolver}
 	}
 	return config, nil
+}
+
+func (o *Options) dialMonitor(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := o.Dial(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
 }

@@ -69,14 +69,23 @@ func (e *CommandError) Error() string { return fmt.Sprintf("%s (code %d)", e.Mes
 
 // Check returns a *CommandError unless reply reports success.
 func Check(reply bsoncore.Document) error {
-	ok := reply.Lookup("ok")
-	if n, _ := ok.AsInt64OK(); n == 1 {
+	if Succeeded(reply) {
 		return nil
 	}
-	if b, _ := ok.BooleanOK(); b {
-		return nil
-	}
-	code, _ := reply.Lookup("code").AsInt32OK()
-	message, _ := reply.Lookup("errmsg").StringValueOK()
-	return &CommandError{Code: code, Message: message, Reply: reply}
+	failure := Failure(reply)
+	failure.Reply = reply
+	return failure
+}
+
+// Succeeded reports whether a reply's ok field is 1 or true.
+func Succeeded(reply []byte) bool {
+	ok := bsonwalk.Lookup(reply, "ok")
+	n, _ := ok.Int()
+	return n == 1 || ok.Type == bsoncore.TypeBoolean && ok.True()
+}
+
+// Failure copies the code and message of a reply or a writeConcernError.
+func Failure(doc []byte) *CommandError {
+	code, _ := bsonwalk.Lookup(doc, "code").Int()
+	return &CommandError{Code: int32(code), Message: string(bsonwalk.Lookup(doc, "errmsg").Text())}
 }

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -17,16 +16,6 @@ import (
 	"github.com/mongoroute/mongoroute/internal/bsonwalk"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
-
-// Dial connects to host:port, or to a Unix socket if address is a path.
-func Dial(ctx context.Context, address string) (net.Conn, error) {
-	network := "tcp"
-	if strings.Contains(address, "/") {
-		network = "unix"
-	}
-	dialer := net.Dialer{Control: limitSilence}
-	return dialer.DialContext(ctx, network, address)
-}
 
 // Conn exchanges OP_MSG commands with a server. After any error, close it.
 type Conn struct {

@@ -13,10 +13,7 @@ import (
 // sees one connection that a firewall has forgotten. A slow command is no silence.
 const maxSilence = time.Minute
 
-func limitSilence(network, _ string, raw syscall.RawConn) (err error) {
-	if network == "unix" {
-		return nil
-	}
+func limitSilence(_, _ string, raw syscall.RawConn) (err error) {
 	failed := raw.Control(func(fd uintptr) {
 		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(maxSilence.Milliseconds()))
 	})
