@@ -86,7 +86,7 @@ func topologyChange(old, now *sdam.Description) string {
 	case len(now.Servers) == 0 && now.Type == sdam.TopologyUnknown:
 		return "" // the topology is closing, or ServerClosed has said why it is empty
 	case len(now.Servers) == 0:
-		return "no server is left to check, so correct the URI and restart: " + now.String()
+		return "no server is left to check, so the URI may be wrong: " + now.String()
 	case old.Type != now.Type || primary(old) != primary(now) || now.Incompatible == nil && old.Incompatible != nil:
 		return "the topology is now " + now.String()
 	}

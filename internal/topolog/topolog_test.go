@@ -49,7 +49,7 @@ func TestEachChangeOfAReplicaSetReadsAsALine(t *testing.T) {
 
 	a.SetName = "other"
 	expect(m.ReportCheck(a), "a:1 is now RSPrimary (was Unknown)", `a:1 was removed: it belongs to the replica set "other", not "rs"`,
-		"no server is left to check, so correct the URI and restart: "+m.Description().String())
+		"no server is left to check, so the URI may be wrong: "+m.Description().String())
 	expect(m.Close(), "monitoring has stopped")
 }
 
