@@ -29,7 +29,7 @@ func ExampleTopology() {
 
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
-	servers, err := topology.Select(ctx, selector.Criteria{Write: true}.Select)
+	servers, err := topology.Select(ctx, selector.Criteria{Write: true}.Candidates)
 	if err != nil {
 		log.Print(err)
 		return

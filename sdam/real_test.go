@@ -70,7 +70,7 @@ func (o observer) expectSelection(t *testing.T, rp selector.ReadPreference, want
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	_, err := o.Select(ctx, func(d *sdam.Description) ([]*sdam.Server, error) {
-		got, err := selector.Candidates(d, selector.Criteria{ReadPreference: rp, LocalThreshold: time.Hour})
+		got, err := selector.Criteria{ReadPreference: rp, LocalThreshold: time.Hour}.Candidates(d)
 		missing := func(w *mongotest.Server) bool {
 			return !slices.ContainsFunc(got, func(s *sdam.Server) bool { return s.Address == w.Address })
 		}

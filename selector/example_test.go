@@ -20,10 +20,11 @@ var description = &sdam.Description{
 }
 
 func Example() {
-	candidates, err := selector.Candidates(description, selector.Criteria{
+	criteria := selector.Criteria{
 		ReadPreference: selector.ReadPreference{Mode: selector.Nearest},
 		LocalThreshold: selector.DefaultLocalThreshold,
-	})
+	}
+	candidates, err := criteria.Candidates(description)
 	if err != nil || len(candidates) == 0 {
 		log.Fatal("no server: ", err)
 	}
@@ -33,11 +34,12 @@ func Example() {
 	// Output: b:27017 of [a:27017 RSPrimary b:27017 RSSecondary]
 }
 
-func ExampleExplain() {
-	_, steps, err := selector.Explain(description, selector.Criteria{ReadPreference: selector.ReadPreference{
+func ExampleCriteria_Explain() {
+	criteria := selector.Criteria{ReadPreference: selector.ReadPreference{
 		Mode:    selector.SecondaryPreferred,
 		TagSets: []map[string]string{{"dc": "north"}, {"dc": "south"}},
-	}})
+	}}
+	_, steps, err := criteria.Explain(description)
 	if err != nil {
 		log.Fatal(err)
 	}

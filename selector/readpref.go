@@ -2,8 +2,8 @@
 // preference, as MongoDB's Server Selection and Max Staleness specifications
 // describe. It keeps no state and reads no clock, so any goroutine may call it.
 //
-// Selection has two steps. [Candidates] depends only on the description and
-// the criteria, so its result can be kept until there is a new description.
+// Selection has two steps. [Criteria.Candidates] depends only on the description
+// and the criteria, so its result can be kept until there is a new description.
 // [Pick] then chooses one candidate for each operation.
 package selector
 
@@ -88,6 +88,8 @@ func (rp ReadPreference) validate() error {
 		return badValue("there is no read preference mode %d", uint8(rp.Mode))
 	case rp.MaxStaleness < 0:
 		return badValue("maxStalenessSeconds must be a non-negative integer")
+	case slices.ContainsFunc(rp.TagSets, hasUnsendableName):
+		return badValue("a tag's name cannot hold a NUL character")
 	case rp.Mode != Primary:
 		return nil
 	case rp.hasTags():
@@ -96,6 +98,16 @@ func (rp ReadPreference) validate() error {
 		return badValue("maxStalenessSeconds can not be set for the primary mode")
 	}
 	return nil
+}
+
+// hasUnsendableName finds what cannot be a key in BSON.
+func hasUnsendableName(set map[string]string) bool {
+	for name := range set {
+		if strings.Contains(name, "\x00") {
+			return true
+		}
+	}
+	return false
 }
 
 func (rp ReadPreference) hasTags() bool {
@@ -129,7 +141,8 @@ func tagText(set map[string]string) string {
 	return "{" + strings.Join(pairs, ", ") + "}"
 }
 
-// Document returns the value for a command's $readPreference field.
+// Document returns the value for a command's $readPreference field. It panics if
+// a tag's name holds a NUL, which NewReadPreference and selection both refuse.
 func (rp ReadPreference) Document() bson.Raw {
 	b := bsoncore.NewDocumentBuilder().AppendString("mode", rp.Mode.String())
 	if rp.hasTags() {

@@ -28,23 +28,21 @@ type Criteria struct {
 // Candidates returns the suitable servers in the latency window, as pointers
 // into d.Servers. None, with no error, means that a later description may do.
 // The error is d.Incompatible, or an *Error for an invalid read preference.
-func Candidates(d *sdam.Description, c Criteria) ([]*sdam.Server, error) {
+// The method is an [sdam.SelectFunc].
+func (c Criteria) Candidates(d *sdam.Description) ([]*sdam.Server, error) {
 	s := selection{Description: d, Criteria: c}
 	return s.run()
 }
 
-// Select is [Candidates] in the form that sdam's Topology and Scanner take.
-func (c Criteria) Select(d *sdam.Description) ([]*sdam.Server, error) { return Candidates(d, c) }
-
 // Step is one filter that a selection applied.
 type Step struct {
-	Rule string   // what the filter keeps, in words
+	Rule string   // what the filter keeps, for people: the words may change
 	Kept []string // addresses
 }
 
-// Explain is [Candidates], and also gives each filter that it applied, in order.
-// A rule that begins with "otherwise" starts afresh, after a dead end.
-func Explain(d *sdam.Description, c Criteria) ([]*sdam.Server, []Step, error) {
+// Explain is [Criteria.Candidates], and also gives each filter that it applied,
+// in order. A step may start afresh, after a dead end.
+func (c Criteria) Explain(d *sdam.Description) ([]*sdam.Server, []Step, error) {
 	s := selection{Description: d, Criteria: c, explain: true}
 	servers, err := s.run()
 	return servers, s.steps, err
@@ -70,13 +68,13 @@ func Pick(n int, load func(i int) int, rng *rand.Rand) int {
 
 // HasReadableServer reports whether a read with rp would find a server in d.
 func HasReadableServer(d *sdam.Description, rp ReadPreference) bool {
-	servers, _ := Candidates(d, Criteria{ReadPreference: rp})
+	servers, _ := Criteria{ReadPreference: rp}.Candidates(d)
 	return len(servers) > 0
 }
 
 // HasWritableServer reports whether a write would find a server in d.
 func HasWritableServer(d *sdam.Description) bool {
-	servers, _ := Candidates(d, Criteria{Write: true})
+	servers, _ := Criteria{Write: true}.Candidates(d)
 	return len(servers) > 0
 }
 

@@ -149,7 +149,7 @@ func TestExactlyTheSuitableServersAreChosenAndTheExplanationAgrees(t *testing.T)
 		d := drawSet(t)
 		for range 20 {
 			c := drawCriteria(t)
-			candidates, err := selector.Candidates(d, c)
+			candidates, err := c.Candidates(d)
 			var got []string
 			for _, s := range candidates {
 				got = append(got, s.Address)
@@ -157,7 +157,7 @@ func TestExactlyTheSuitableServersAreChosenAndTheExplanationAgrees(t *testing.T)
 			if want := best(d, c); err != nil || !slices.Equal(got, want) {
 				t.Fatalf("%+v in %v: got %v and the error %v, want %v", c, d, got, err, want)
 			}
-			explained, steps, _ := selector.Explain(d, c)
+			explained, steps, _ := c.Explain(d)
 			if !slices.Equal(explained, candidates) || !slices.Equal(steps[len(steps)-1].Kept, got) {
 				t.Fatalf("%v is explained as %v, by %v", got, explained, steps)
 			}

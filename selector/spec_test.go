@@ -103,7 +103,7 @@ func runSelectionFile(t *testing.T, f selectionFile) {
 	d.HeartbeatFrequency = time.Duration(cmp.Or(f.HeartbeatMS, 10_000)) * time.Millisecond
 	criteria, err := f.criteria(t)
 	if err == nil {
-		_, err = selector.Candidates(d, criteria)
+		_, err = criteria.Candidates(d)
 	}
 	if _, invalid := errors.AsType[*selector.Error](err); invalid != f.Error || !invalid && err != nil {
 		t.Fatalf("the error is %v, and one is expected: %v", err, f.Error)
@@ -114,7 +114,7 @@ func runSelectionFile(t *testing.T, f selectionFile) {
 	// An endless window leaves every suitable server.
 	for threshold, list := range map[time.Duration][]specServer{math.MaxInt64: f.Suitable, selector.DefaultLocalThreshold: f.InWindow} {
 		criteria.LocalThreshold = threshold
-		candidates, err := selector.Candidates(d, criteria)
+		candidates, err := criteria.Candidates(d)
 		var got []sdam.Server
 		for _, s := range candidates {
 			got = append(got, *s)
@@ -145,7 +145,7 @@ func TestSpecInWindow(t *testing.T) {
 			loads[s.Address] = s.Count
 		}
 		criteria := selector.Criteria{ReadPreference: selector.ReadPreference{Mode: selector.Nearest}, LocalThreshold: selector.DefaultLocalThreshold}
-		candidates, err := selector.Candidates(f.Topology.description(t), criteria)
+		candidates, err := criteria.Candidates(f.Topology.description(t))
 		if err != nil || len(f.Outcome.Frequencies) == 0 {
 			t.Fatalf("error %v, %d expected frequencies", err, len(f.Outcome.Frequencies))
 		}

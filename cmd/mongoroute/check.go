@@ -41,8 +41,8 @@ func newCheckCommand() *cobra.Command {
 		RunE:         func(command *cobra.Command, _ []string) error { return f.run(command) },
 	}
 	flags := command.Flags()
-	flags.StringVar(&f.upstream, "upstream", "", "the deployment's `URI`")
-	flags.StringVar(&f.config, "config", "", "a config `FILE` to validate")
+	flags.Var(once(&f.upstream), "upstream", "the deployment's `URI`")
+	flags.Var(once(&f.config), "config", "a config `FILE` to validate")
 	flags.StringVar(&f.mode, "read-preference", "primary", "the `mode`: primary, primaryPreferred, secondary, secondaryPreferred or nearest")
 	flags.StringArrayVar(&f.tagSets, "read-preference-tags", nil, "a tag `set` such as dc:ny,rack:1; repeat it for sets to try in order")
 	flags.Int64Var(&f.maxStaleness, "max-staleness-seconds", -1, "the most `seconds` that a secondary may lag: 90 or more, or -1 for no limit")
@@ -75,9 +75,9 @@ func (f *checkFlags) reportValid(command *cobra.Command) error {
 }
 
 func (f *checkFlags) scan(command *cobra.Command, options *uri.Options) error {
-	rp, err := check.ReadPreference(f.mode, f.tagSets, f.maxStaleness)
+	rp, err := uri.ReadPreference(f.mode, f.tagSets, f.maxStaleness)
 	if err != nil {
-		return err
+		return fmt.Errorf("invalid read preference: %w", err)
 	}
 	report, err := check.Run(command.Context(), options, rp)
 	if err != nil {

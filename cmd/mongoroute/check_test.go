@@ -19,7 +19,7 @@ func TestCheckExitsNonZeroUnlessAServerIsSelected(t *testing.T) {
 		}
 	}
 	expect(0, "Selected: "+server.Address, "", "--upstream", server.URI())
-	expect(0, `"type": "Standalone"`, "", "--upstream", server.URI(), "--json")
+	expect(0, `"role": "Standalone"`, "", "--upstream", server.URI(), "--json")
 	expect(1, "", "check needs --upstream")
 	expect(1, "", "not a read preference mode", "--upstream", server.URI(), "--read-preference", "any")
 	server.Kill()

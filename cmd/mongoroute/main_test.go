@@ -46,6 +46,7 @@ func TestABadCommandLineGetsItsCauseAndNoPassword(t *testing.T) {
 		"--upstream":                        "needs an argument",
 		"--upstream --listen a:1":           "--upstream: its value is missing",
 		"--upstream a --upstream " + uri:    "--upstream: it is given twice",
+		"check --config a --config b":       "--config: it is given twice",
 		"--upstrem=" + uri:                  "unknown flag --upstrem: did you mean --upstream?",
 		"-upstream=" + uri:                  "unknown flag -upstream: did you mean --upstream?",
 		uri:                                 "write --upstream URI",

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"time"
 
@@ -33,8 +32,7 @@ type Client struct {
 // NewClient takes an address as admin.address has it. The token goes there and
 // nowhere else: neither to an HTTP proxy nor after a redirect.
 func NewClient(address string, token config.Secret) *Client {
-	host, port, _ := net.SplitHostPort(address)
-	if ip, _ := netip.ParseAddr(host); host == "" || ip.IsUnspecified() {
+	if _, port, _ := net.SplitHostPort(address); config.IsWildcard(address) {
 		address = net.JoinHostPort("127.0.0.1", port) // Go listens on both families for any of them
 	}
 	return &Client{address, token, http.Client{

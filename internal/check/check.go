@@ -6,11 +6,7 @@ package check
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
-
-	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/mongoroute/mongoroute/internal/uri"
 	"github.com/mongoroute/mongoroute/sdam"
@@ -31,12 +27,12 @@ type Report struct {
 	Error string `json:"error,omitempty"`
 }
 
-// Member is one server. RTT is nil unless it answered, and Lag unless it is a
-// secondary.
+// Member is one server, under the names that /api/status uses. RTT is nil unless
+// it answered, and Lag unless it is a secondary.
 type Member struct {
 	Address string            `json:"address"`
-	Type    string            `json:"type"`
-	RTT     *float64          `json:"rttMs,omitempty"`
+	Role    string            `json:"role"`
+	RTT     *float64          `json:"rttSeconds,omitempty"`
 	Lag     *float64          `json:"lagSeconds,omitempty"`
 	Tags    map[string]string `json:"tags,omitempty"`
 	Error   string            `json:"error,omitempty"`
@@ -46,49 +42,6 @@ type Member struct {
 type Step struct {
 	Rule string   `json:"rule"`
 	Kept []string `json:"kept"`
-}
-
-// ReadPreference builds a read preference from the command's flags. Each tag
-// set is written as in a URI: dc:ny,rack:1, or empty to match any member.
-func ReadPreference(mode string, tagSets []string, maxStalenessSeconds int64) (selector.ReadPreference, error) {
-	m, err := selector.ParseMode(mode)
-	if err != nil {
-		return selector.ReadPreference{}, err
-	}
-	sets := make([]map[string]string, len(tagSets))
-	for i, text := range tagSets {
-		if sets[i], err = parseTagSet(text); err != nil {
-			return selector.ReadPreference{}, err
-		}
-	}
-	rp, err := selector.NewReadPreference(m, sets, maxStalenessSeconds)
-	if err == nil {
-		// The proxy reads it from a request, so it must pass that test too.
-		_, err = selector.ParseReadPreference(documentValue(rp))
-	}
-	if err != nil {
-		return selector.ReadPreference{}, fmt.Errorf("invalid read preference: %w", err)
-	}
-	return rp, nil
-}
-
-func documentValue(rp selector.ReadPreference) bson.RawValue {
-	return bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: rp.Document()}
-}
-
-func parseTagSet(text string) (map[string]string, error) {
-	set := map[string]string{}
-	if text == "" {
-		return set, nil
-	}
-	for pair := range strings.SplitSeq(text, ",") {
-		key, value, ok := strings.Cut(pair, ":")
-		if _, repeated := set[key]; !ok || key == "" || repeated {
-			return nil, fmt.Errorf("the tag set %q is not distinct name:value pairs, such as dc:ny,rack:1", text)
-		}
-		set[key] = value
-	}
-	return set, nil
 }
 
 // Run scans once, or until serverSelectionTimeoutMS if the URI turns
@@ -110,7 +63,7 @@ func Run(ctx context.Context, options *uri.Options, rp selector.ReadPreference) 
 		defer cancel()
 	}
 	criteria := selector.Criteria{ReadPreference: rp, LocalThreshold: options.LocalThreshold}
-	if _, err := scanner.Select(ctx, criteria.Select); errors.Is(err, context.Canceled) {
+	if _, err := scanner.Select(ctx, criteria.Candidates); errors.Is(err, context.Canceled) {
 		return nil, ctx.Err()
 	}
 	report := newReport(scanner.Description(), criteria)
@@ -126,7 +79,7 @@ func newReport(d *sdam.Description, criteria selector.Criteria) *Report {
 	for i := range d.Servers {
 		r.Members = append(r.Members, newMember(d, &d.Servers[i]))
 	}
-	servers, steps, err := selector.Explain(d, criteria)
+	servers, steps, err := criteria.Explain(d)
 	for _, step := range steps {
 		r.Steps = append(r.Steps, Step(step))
 	}
@@ -145,14 +98,14 @@ func newReport(d *sdam.Description, criteria selector.Criteria) *Report {
 }
 
 func newMember(d *sdam.Description, s *sdam.Server) Member {
-	m := Member{Address: s.Address, Type: s.Type.String(), Tags: s.Tags}
+	m := Member{Address: s.Address, Role: s.Type.String(), Tags: s.Tags}
 	switch {
 	case s.Err != nil:
 		m.Error = s.Err.Error()
 	case !s.Type.Known():
 		m.Error = "no reply before serverSelectionTimeoutMS had passed"
 	default:
-		m.RTT = new(float64(s.RTT.Microseconds()) / 1000)
+		m.RTT = new(s.RTT.Seconds())
 	}
 	if s.Type == sdam.RSSecondary {
 		// Members report their last write to the second, so finer digits are noise.

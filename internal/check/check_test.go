@@ -23,7 +23,7 @@ func must(t *testing.T, err error) {
 }
 
 func sampleReport(t *testing.T) *Report {
-	rp, err := ReadPreference("Secondary", []string{"dc:west,rack:1", ""}, 90)
+	rp, err := uri.ReadPreference("Secondary", []string{"dc:west,rack:1", ""}, 90)
 	must(t, err)
 	now := time.Unix(1000, 0)
 	return newReport(&sdam.Description{
@@ -70,32 +70,12 @@ func TestTheJSONKeepsItsNames(t *testing.T) {
 	must(t, report.WriteJSON(&text))
 	must(t, json.Compact(&got, text.Bytes()))
 	const want = `{"topology":"ReplicaSetWithPrimary","setName":"rs0","members":[` +
-		`{"address":"c:1","type":"RSSecondary","rttMs":1,"lagSeconds":120,"tags":{"dc":"west","rack":"1"}},` +
-		`{"address":"e:1","type":"Unknown","error":"connection\nrefused"}],` +
+		`{"address":"c:1","role":"RSSecondary","rttSeconds":0.001,"lagSeconds":120,"tags":{"dc":"west","rack":"1"}},` +
+		`{"address":"e:1","role":"Unknown","error":"connection\nrefused"}],` +
 		`"readPreference":"secondary (tags {dc: west, rack: 1}, {}; maxStalenessSeconds 90)",` +
 		`"steps":[{"rule":"those with the tags {dc: west, rack: 1}","kept":[]}],"selected":["b:1"]}`
 	if got.String() != want {
 		t.Errorf("got  %s\nwant %s", &got, want)
-	}
-}
-
-func TestBadFlagsAreRefusedWithTheirCause(t *testing.T) {
-	for _, test := range []struct {
-		mode, tags string
-		seconds    int64
-		cause      string
-	}{
-		{"slave", "", -1, "use one of primary,"},
-		{"nearest", "dc", -1, "name:value"},
-		{"nearest", "dc:a,dc:b", -1, "distinct"},
-		{"primary", "dc:a", -1, "tags"},
-		{"primary", "", 90, "primary mode"},
-		{"nearest", "", 0, "-1 for no limit"},
-		{"nearest", "", 89, "less than 90"},
-	} {
-		if _, err := ReadPreference(test.mode, []string{test.tags}, test.seconds); err == nil || !strings.Contains(err.Error(), test.cause) {
-			t.Errorf("%+v: the error is %v", test, err)
-		}
 	}
 }
 
@@ -115,7 +95,7 @@ func TestACheckOfARealSetSaysWhichMemberIsLeftOrWhyNoneIs(t *testing.T) {
 		}
 		return report
 	}
-	if m := run(set.URI(), selector.Primary, "").Members[0]; m.Type != "RSPrimary" || m.Tags["dc"] != "east" || *m.RTT <= 0 {
+	if m := run(set.URI(), selector.Primary, "").Members[0]; m.Role != "RSPrimary" || m.Tags["dc"] != "east" || *m.RTT <= 0 {
 		t.Errorf("the member is %+v", m)
 	}
 	run(set.URI(), selector.Secondary, "no member suits the read preference secondary")

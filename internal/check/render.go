@@ -28,7 +28,7 @@ func (r *Report) WriteText(w io.Writer) error {
 		lines = append(lines, row("MEMBER", "ROLE", "RTT", "LAG", "TAGS OR ERROR"))
 		for _, m := range r.Members {
 			last := cmp.Or(m.Error, topolog.Tags(m.Tags), "-")
-			lines = append(lines, row(m.Address, m.Type, number("%.2f ms", m.RTT), number("%.0f s", m.Lag), last))
+			lines = append(lines, row(m.Address, m.Role, number("%.2f ms", m.RTT, 1000), number("%.0f s", m.Lag, 1), last))
 		}
 		lines = append(lines, "")
 	}
@@ -63,11 +63,11 @@ func row(cells ...string) string {
 	return strings.Join(cells, "\t")
 }
 
-func number(format string, value *float64) string {
-	if value == nil {
+func number(format string, seconds *float64, scale float64) string {
+	if seconds == nil {
 		return "-"
 	}
-	return fmt.Sprintf(format, *value)
+	return fmt.Sprintf(format, *seconds*scale)
 }
 
 func list(items []string) string { return cmp.Or(strings.Join(items, ", "), "none") }

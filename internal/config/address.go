@@ -20,20 +20,20 @@ var (
 )
 
 // parseAddress reads an address to listen on, and returns it as net.Listen takes it.
-func parseAddress(text, dir string) (network, addr string, err error) {
+func parseAddress(text string, from origin) (network, addr string, err error) {
 	if prefix := unixPrefix.FindString(text); prefix != "" {
-		addr, err = socketPath(text[len(prefix):], dir)
+		addr, err = socketPath(text[len(prefix):], from)
 		return "unix", addr, err
 	}
 	addr, err = hostPort(text)
 	return "tcp", addr, err
 }
 
-func socketPath(path, dir string) (string, error) {
+func socketPath(path string, from origin) (string, error) {
 	if path == "" {
 		return "", errors.New("names no socket: write unix:/run/mongoroute.sock")
 	}
-	if path = anchor(dir, path); len(path) > maxSocketPath {
+	if path = from.locate(path); len(path) > maxSocketPath {
 		return "", fmt.Errorf("the socket's path has %d bytes, and at most %d fit: choose a shorter one", len(path), maxSocketPath)
 	}
 	return path, nil
@@ -67,4 +67,18 @@ func mendForAddress(text string) string {
 		return `is not one host:port: an IPv6 address goes in brackets and quotes, as in "[::1]:27017"`
 	}
 	return "has no port: write host:port, as in " + DefaultAddress
+}
+
+// IsLoopback reports whether a host:port is loopback, as far as its text says.
+func IsLoopback(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
+	ip, _ := netip.ParseAddr(host)
+	return host == "localhost" || ip.IsLoopback()
+}
+
+// IsWildcard reports whether a host:port stands for every interface.
+func IsWildcard(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
+	ip, _ := netip.ParseAddr(host)
+	return host == "" || ip.IsUnspecified()
 }

@@ -1,10 +1,6 @@
 package config
 
-import (
-	"net"
-	"net/netip"
-	"time"
-)
+import "time"
 
 // The values of Auth.Mode.
 const (
@@ -73,11 +69,4 @@ func (c *Config) checkSharedRisk(d *decoder, l *Listener) {
 // Local reports whether only this machine's clients can reach the listener. A balancer brings others.
 func (l *Listener) Local() bool {
 	return (l.Network == "unix" || IsLoopback(l.Addr)) && len(l.Balancers) == 0
-}
-
-// IsLoopback reports whether a host:port is loopback, as far as its text says.
-func IsLoopback(address string) bool {
-	host, _, _ := net.SplitHostPort(address)
-	ip, _ := netip.ParseAddr(host)
-	return host == "localhost" || ip.IsLoopback()
 }

@@ -144,11 +144,15 @@ func TestAFaultGivesItsLineKeyAndMend(t *testing.T) {
 		"  - {name: a/b, uri: 'mongodb://b'}":  "c.yaml:4: clusters[1].name: the value cannot be a name",
 		second:                                 "c.yaml:1: listeners: is needed with several clusters",
 
-		"  - name: b\n    uri: mongodb://u:SECRET@b/?maxPoolSize=x":   "c.yaml:5: clusters[1].uri: option maxPoolSize must be",
-		"  - name: b\n    uri: mongodb://b/?tlsCAFile=absent.pem":     "c.yaml:5: clusters[1].uri: tlsCAFile: open /etc/absent.pem",
-		second + "listeners:\n  - address: a:1":                       "c.yaml:7: listeners[0].cluster: is needed with several clusters: add it, with one of main, other",
-		"listeners:\n  - address: a:1\n    cluster: mian":             `c.yaml:6: listeners[0].cluster: "mian" is not a cluster's name: use one of main`,
-		"listeners:\n  - address: a:1\n  - address: A:01":             "c.yaml:6: listeners[1].address: the listener on line 5 has this address too",
+		"  - name: b\n    uri: mongodb://u:SECRET@b/?maxPoolSize=x":                    "c.yaml:5: clusters[1].uri: option maxPoolSize must be",
+		"  - name: b\n    uri: mongodb://b/?tlsCAFile=absent.pem":                      "c.yaml:5: clusters[1].uri: tlsCAFile: open /etc/absent.pem",
+		second + "listeners:\n  - address: a:1":                                        "c.yaml:7: listeners[0].cluster: is needed with several clusters: add it, with one of main, other",
+		"listeners:\n  - address: a:1\n    cluster: mian":                              `c.yaml:6: listeners[0].cluster: "mian" is not a cluster's name: use one of main`,
+		"listeners:\n  - address: a:1\n  - address: A:01":                              "c.yaml:6: listeners[1].address: the listener on line 5 has this address too",
+		"listeners: {address: ':1', present: replicaSet, advertise: '0.0.0.0:1'}":      "c.yaml:4: listeners[0].advertise: is no address that a client could connect to",
+		"listeners: {address: ':1', readPreference: {mode: nearest, tags: 'a:1,a:2'}}": "c.yaml:4: listeners[0].readPreference: a tag set must be",
+		`listeners: {address: ':1', readPreference: {mode: nearest, tags: "a\0:1"}}`:   "c.yaml:4: listeners[0].readPreference.tags[0]: has a line break or a control",
+
 		"listeners:\n  - address: [::1]:1":                            `c.yaml:5: address: YAML takes a leading [`,
 		"log: {format: xml}\nloops: x\nlisteners: [{address: 'a:1'}]": "json\n/etc/c.yaml:5: loops:",
 	} {
@@ -204,6 +208,8 @@ func TestReferencesAreEscapedForTheirPlaceInTheURI(t *testing.T) {
 	want := []any{awkward, awkward, []string{"a:1", "b:2"}, "${" + awkward, "rs"}
 	wantEqual(t, upstream("mongodb://${AWKWARD}:${file:p@ss?}@${HOSTS}/?appName=$${${AWKWARD}&${OPTIONS}"), want)
 	wantEqual(t, upstream("${WHOLE}"), want)
+	want[0], want[1], want[3] = "u", "a&b"+awkward, "x"
+	wantEqual(t, upstream("mongodb://u:a&b${AWKWARD}@${HOSTS}/?appName=x;${OPTIONS}"), want)
 }
 
 func TestABadReferenceIsNamed(t *testing.T) {
@@ -215,4 +221,10 @@ func TestABadReferenceIsNamed(t *testing.T) {
 		_, err := FromFlags("mongodb://u:"+password+"@a", "")
 		wantFault(t, err, want)
 	}
+}
+
+func TestAMembersRelativeSocketStartsAtTheFilesFolder(t *testing.T) {
+	const text = "mongodb://.%2Fa.sock"
+	wantEqual(t, mustParse(t, "clusters: {name: a, uri: '"+text+"'}").Clusters[0].Upstream.Hosts, []string{"/etc/a.sock"})
+	wantEqual(t, must(FromFlags(text, "")).Clusters[0].Upstream.Hosts, []string{"./a.sock"})
 }

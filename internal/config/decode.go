@@ -15,12 +15,12 @@ type validator interface{ validate(d *decoder) }
 // decoder fills tagged structs from YAML nodes.
 type decoder struct {
 	report
-	dir  string // where relative paths start; empty for the working directory
+	from origin
 	root reflect.Type
 }
 
-func newDecoder(file, dir string) *decoder {
-	return &decoder{report: report{file: file, places: map[any]place{}}, dir: dir}
+func newDecoder(file string, from origin) *decoder {
+	return &decoder{report: report{file: file, places: map[any]place{}}, from: from}
 }
 
 func (d *decoder) run(root *yaml.Node, into any) error {
@@ -54,7 +54,7 @@ func (d *decoder) single(n *yaml.Node, v reflect.Value, f field, at place) {
 	case isNull(n):
 		d.failAt(at, "has no value: write one after the colon (in quotes if it starts with # or &), or remove the key")
 	default:
-		if err := f.set(v, n.Value, d.dir); err != nil {
+		if err := f.set(v, n.Value, d.from); err != nil {
 			d.failAt(at, "%v", err)
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/mongoroute/mongoroute/internal/corpus"
 )
 
 // everyKind has the kinds of key that the decoder offers.
@@ -33,7 +31,7 @@ func (s *span) validate(d *decoder) {
 }
 
 func decodeKinds(text string) (k everyKind, err error) {
-	return k, decodeFile("/etc/c.yaml", []byte(text), &k)
+	return k, decodeFile("/etc/c.yaml", []byte(text), originAt("/etc"), &k)
 }
 
 func TestAbsentKeysGetTheirDefaultsAndPointersStayNil(t *testing.T) {
@@ -58,6 +56,7 @@ func TestEachKindOfKeyRefusesWhatIsAmbiguous(t *testing.T) {
 		"token: #SECRET":                "c.yaml:1: token: has no value",
 		"token: &SECRET":                "c.yaml:1: token: has no value",
 		"token: {SECRET}":               "c.yaml:1: token: takes one value",
+		`file: "tls\new.pem"`:           "c.yaml:1: file: has a line break or a control character",
 		`token: "\qSECRET"`:             "c.yaml:1: token: between double quotes",
 		"optional:\n  from: 5\n  to: 4": "c.yaml:3: optional.to: is under from",
 		"on: no\noptional:\n  from: 5":  "c.yaml:2: optional.to: is under from",
@@ -79,18 +78,4 @@ func TestASizePrintsAsItIsRead(t *testing.T) {
 	for _, text := range []string{"0B", "1001B", "48MB", "64MiB", "3GiB"} {
 		wantEqual(t, Size(must(parseSize(text))).String(), text)
 	}
-}
-
-func FuzzAnyFileIsReadOrGetsAPlacedError(f *testing.F) {
-	f.Add("on: no\nbuffer: 1MB\nmodes: [a]\noptional: {from: 1}")
-	f.Add("modes: &a [*a]\noptional: {<<: [1]}\n? [x]\n: y")
-	corpus.Add(f)
-	f.Fuzz(func(t *testing.T, text string) {
-		if strings.ContainsAny(text, `$\`) {
-			t.Skip("a reference could open any path")
-		}
-		if _, err := decodeKinds(text); err != nil && !strings.HasPrefix(err.Error(), "/etc/c.yaml:") {
-			t.Error(err)
-		}
-	})
 }

@@ -3,11 +3,11 @@ package config
 import (
 	"cmp"
 	"crypto/tls"
-	"net"
 	"net/netip"
 	"strings"
 
 	"github.com/mongoroute/mongoroute/internal/servertls"
+	"github.com/mongoroute/mongoroute/internal/uri"
 	"github.com/mongoroute/mongoroute/selector"
 )
 
@@ -43,7 +43,7 @@ type Listener struct {
 
 func (l *Listener) validate(d *decoder) {
 	var err error
-	if l.Network, l.Addr, err = parseAddress(l.Address, d.dir); err != nil {
+	if l.Network, l.Addr, err = parseAddress(l.Address, d.from); err != nil {
 		d.failf(&l.Address, "%v", err)
 		return
 	}
@@ -63,8 +63,6 @@ func (l *Listener) validate(d *decoder) {
 }
 
 func (l *Listener) checkFace(d *decoder) {
-	host, _, _ := net.SplitHostPort(l.Addr)
-	ip, _ := netip.ParseAddr(host)
 	switch {
 	case l.Present != PresentReplicaSet && (l.SetName != "" || l.Advertise != ""):
 		d.failf(&l.Address, "has setName or advertise, which only a replica set shows: add present: replicaSet, or remove them")
@@ -72,8 +70,10 @@ func (l *Listener) checkFace(d *decoder) {
 		var err error
 		if l.Advertise, err = hostPort(l.Advertise); err != nil {
 			d.failf(&l.Advertise, "%v", err)
+		} else if IsWildcard(l.Advertise) || strings.HasSuffix(l.Advertise, ":0") {
+			d.failf(&l.Advertise, "is no address that a client could connect to: name a host and a port, as in proxy.example.com:27017")
 		}
-	case l.Present == PresentReplicaSet && l.Network == "tcp" && (host == "" || ip.IsUnspecified()):
+	case l.Present == PresentReplicaSet && l.Network == "tcp" && IsWildcard(l.Addr):
 		d.failf(&l.Present, "replicaSet must tell clients one address, and this listener has every interface: add advertise: HOST:PORT")
 	}
 }
@@ -89,30 +89,11 @@ type ReadPreference struct {
 	Document []byte
 }
 
-// minStaleness is the least that servers and drivers accept.
-const minStaleness = 90
-
 func (r *ReadPreference) validate(d *decoder) {
-	var sets []map[string]string
-	for _, text := range r.Tags {
-		set := map[string]string{}
-		for tag := range strings.FieldsFuncSeq(text, func(c rune) bool { return c == ',' }) {
-			name, value, ok := strings.Cut(tag, ":")
-			if !ok {
-				d.failf(&r.Tags, `%s has no value: write a tag set as "dc:east,use:reports"`, shown(tag))
-			}
-			set[strings.TrimSpace(name)] = strings.TrimSpace(value)
-		}
-		sets = append(sets, set)
-	}
-	mode, _ := selector.ParseMode(r.Mode)
-	preference, err := selector.NewReadPreference(mode, sets, int64(r.MaxStalenessSeconds))
-	switch {
-	case r.MaxStalenessSeconds != -1 && r.MaxStalenessSeconds < minStaleness:
-		d.failf(&r.MaxStalenessSeconds, "is too small: write %d or more, or -1 for no limit", minStaleness)
+	switch preference, err := uri.ReadPreference(r.Mode, r.Tags, int64(r.MaxStalenessSeconds)); {
 	case err != nil:
-		d.failf(&r.Mode, "%v", err)
-	case mode != selector.Primary:
+		d.failf(r, "%v", err)
+	case preference.Mode != selector.Primary:
 		r.Document = preference.Document()
 	}
 }

@@ -31,23 +31,23 @@ func Load(path string) (*Config, error) {
 // Parse is Load for contents already read. Errors cite name, and relative paths
 // start from its folder.
 func Parse(name string, data []byte) (*Config, error) {
+	dir, err := filepath.Abs(filepath.Dir(name))
+	if err != nil {
+		return nil, err
+	}
 	cfg := new(Config)
-	if err := decodeFile(name, data, cfg); err != nil {
+	if err := decodeFile(name, data, originAt(dir), cfg); err != nil {
 		return nil, err
 	}
 	return cfg, nil
 }
 
-func decodeFile(name string, data []byte, into any) error {
+func decodeFile(name string, data []byte, from origin, into any) error {
 	root, err := parseYAML(name, data)
 	if err != nil {
 		return err
 	}
-	dir, err := filepath.Abs(filepath.Dir(name))
-	if err != nil {
-		return err
-	}
-	return newDecoder(name, dir).run(root, into)
+	return newDecoder(name, from).run(root, into)
 }
 
 // FromFlags builds the config of one cluster, named "default", on one listener.
@@ -57,7 +57,7 @@ func FromFlags(upstream, listen string) (*Config, error) {
 		scalar("clusters"), sequence(mapping(scalar("name"), scalar("default"), scalar("uri"), scalar(upstream))),
 		scalar("listeners"), sequence(mapping(scalar("address"), scalar(cmp.Or(listen, DefaultAddress)))),
 	)
-	d := newDecoder("", "")
+	d := newDecoder("", originAt(""))
 	d.flags = map[string]string{"clusters[0].uri": "--upstream", "listeners[0].address": "--listen"}
 	cfg := new(Config)
 	if err := d.run(root, cfg); err != nil {
@@ -78,7 +78,7 @@ func (c *Config) Set(key, value string) error {
 		}
 		v = allocated(v.Field(f.index))
 	}
-	return f.set(v, value, "")
+	return f.set(v, value, originAt(""))
 }
 
 func readFile(path string) ([]byte, error) {

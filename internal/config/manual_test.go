@@ -110,7 +110,7 @@ func TestEveryTagIsValidForItsKey(t *testing.T) {
 				if !given {
 					break
 				}
-				if err := f.set(reflect.New(element(f.typ)).Elem(), item, ""); err != nil {
+				if err := f.set(reflect.New(element(f.typ)).Elem(), item, originAt("")); err != nil {
 					t.Errorf("the %s tag of %s: %v", tag, path, err)
 				}
 			}

@@ -1,8 +1,6 @@
 package config
 
-import (
-	"fmt"
-)
+import "fmt"
 
 // NeedsRestart names the differences from c to next that a running proxy cannot apply.
 func (c *Config) NeedsRestart(next *Config) (keys []string) {

@@ -87,7 +87,7 @@ func (c *Cluster) validate(d *decoder) {
 		d.failf(&c.Name, "%s cannot be a name: use up to 63 of A-Z a-z 0-9 . _ -, starting with a letter or digit", shown(c.Name))
 	}
 	var err error
-	if c.Upstream, err = parseURI(c.URI, d.dir); err != nil {
+	if c.Upstream, err = parseURI(c.URI, d.from); err != nil {
 		d.failf(&c.URI, "%v", err)
 		return
 	}
@@ -96,12 +96,12 @@ func (c *Cluster) validate(d *decoder) {
 
 // parseURI also reads the TLS files, so that a bad one stops start-up rather
 // than every connection.
-func parseURI(text, dir string) (*uri.Options, error) {
+func parseURI(text string, from origin) (*uri.Options, error) {
 	upstream, err := uri.Parse(text)
 	if err != nil {
 		return nil, err
 	}
-	upstream.AnchorPaths(dir)
+	upstream.LocatePaths(from.locate)
 	if _, err := upstream.TLSConfig(""); err != nil {
 		return nil, err
 	}

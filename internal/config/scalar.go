@@ -3,20 +3,20 @@ package config
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 )
 
 // set reads text by v's type, not by YAML's guess at it, so 10 and "10" are the
-// same and a cluster may be called no. dir is where relative paths start.
-func (f field) set(v reflect.Value, text, dir string) error {
+// same and a cluster may be called no.
+func (f field) set(v reflect.Value, text string, from origin) error {
 	if v.Type() == reflect.TypeFor[Secret]() {
-		secret, err := readSecret(text, dir)
+		secret, err := readSecret(text, from)
 		v.SetString(secret)
 		return err
 	}
@@ -26,7 +26,7 @@ func (f field) set(v reflect.Value, text, dir string) error {
 	}
 	switch v.Kind() {
 	case reflect.String:
-		s, err := f.readString(text, dir)
+		s, err := f.readString(text, from)
 		v.SetString(s)
 		return err
 	case reflect.Bool:
@@ -40,17 +40,19 @@ func (f field) set(v reflect.Value, text, dir string) error {
 	}
 }
 
-func (f field) readString(text, dir string) (string, error) {
+func (f field) readString(text string, from origin) (string, error) {
 	enum, as := f.tag.Get("enum"), f.tag.Get("as")
 	switch {
 	case text == "" && (f.required || as != ""):
 		return "", errors.New("is empty: give it a value")
+	case strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && (as != "uri" || r != '\n') }):
+		return "", errors.New(`has a line break or a control character: write it on one line, and in single quotes if it has a \`)
 	case as == "uri":
-		return expandURI(text, dir)
+		return expandURI(text, from)
 	case strings.Contains(text, "${"):
 		return "", errors.New("takes no ${...} reference, which only a URI, password or token may hold: write the value itself")
 	case as == "path":
-		return anchor(dir, text), nil
+		return from.locate(text), nil
 	case enum != "":
 		return choose(strings.Split(enum, "|"), text)
 	}
@@ -63,13 +65,6 @@ func choose(choices []string, text string) (string, error) {
 		return "", fmt.Errorf("%s is not one of %s", shown(text), strings.Join(choices, ", "))
 	}
 	return choices[i], nil
-}
-
-func anchor(dir, path string) string {
-	if filepath.IsAbs(path) {
-		return path
-	}
-	return filepath.Join(dir, path)
 }
 
 func parseBool(text string) (bool, error) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/url"
-	"os"
 	"regexp"
 	"strings"
 )
@@ -28,35 +27,34 @@ func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 var reference = regexp.MustCompile(`\$\$\{|\$\{[^}]*\}|\$\{`)
 
 // readSecret keeps spaces: those that YAML left were quoted on purpose.
-func readSecret(text, dir string) (string, error) {
+func readSecret(text string, from origin) (string, error) {
 	if text == "" {
 		return "", errors.New("is empty: give it a value")
 	}
-	return expand(text, dir, func(int) bool { return false })
+	return expand(text, from, func(int) bool { return false })
 }
 
 // expandURI percent-encodes a value that stands for a user name, a password or
 // an option's value. One that stands for hosts, or for the whole URI, stays as it is.
-func expandURI(text, dir string) (string, error) {
+func expandURI(text string, from origin) (string, error) {
 	// A file's path has separators of its own, which must not count.
 	shape := reference.ReplaceAllStringFunc(text, func(ref string) string { return strings.Repeat("x", len(ref)) })
-	expanded, err := expand(text, dir, func(at int) bool {
+	expanded, err := expand(text, from, func(at int) bool {
 		before, after := shape[:at], shape[at:]
-		if option := strings.LastIndexAny(before, "?&"); option >= 0 {
-			return strings.Contains(before[option:], "=")
-		}
 		after, _, _ = strings.Cut(after, "?")
-		return strings.Contains(before, "://") && strings.Contains(after, "@")
+		inAccount := strings.Contains(before, "://") && !strings.Contains(before, "?") && strings.Contains(after, "@")
+		option := strings.LastIndexAny(before, "?&;")
+		return inAccount || option >= 0 && strings.Contains(before[option:], "=")
 	})
 	return strings.TrimSpace(expanded), err
 }
 
 // expand replaces each reference once: what it brings in is never expanded again.
-func expand(text, dir string, escapeAt func(offset int) bool) (string, error) {
+func expand(text string, from origin, escapeAt func(offset int) bool) (string, error) {
 	var out strings.Builder
 	done := 0
 	for _, span := range reference.FindAllStringIndex(text, -1) {
-		value, err := resolve(text[span[0]:span[1]], dir)
+		value, err := resolve(text[span[0]:span[1]], from)
 		if err != nil {
 			return "", err
 		}
@@ -71,18 +69,18 @@ func expand(text, dir string, escapeAt func(offset int) bool) (string, error) {
 
 var variable = regexp.MustCompile(`^\$\{\s*([A-Za-z_]\w*)\s*\}$`)
 
-func resolve(ref, dir string) (string, error) {
+func resolve(ref string, from origin) (string, error) {
 	if ref == "$${" {
 		return "${", nil
 	}
 	if path, ok := strings.CutPrefix(ref, "${file:"); ok {
-		return fromFile(anchor(dir, strings.TrimSpace(strings.TrimSuffix(path, "}"))))
+		return fromFile(from.locate(strings.TrimSpace(strings.TrimSuffix(path, "}"))))
 	}
 	m := variable.FindStringSubmatch(ref)
 	if m == nil {
 		return "", errors.New("has a ${ that begins no reference: write ${NAME} or ${file:PATH}, or $${ for the characters themselves")
 	}
-	value := os.Getenv(m[1])
+	value := from.getenv(m[1])
 	if value == "" {
 		return "", fmt.Errorf("the environment variable %s is unset or empty: set it for the proxy's process", m[1])
 	}

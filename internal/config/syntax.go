@@ -19,7 +19,7 @@ var syntaxMends = []struct {
 }{
 	{regexp.MustCompile(`anchor|alias`), "YAML takes a leading * or & for an anchor: put the value in quotes, or define the anchor above", false},
 	{regexp.MustCompile(`\btag\b`), "YAML takes a leading ! for a tag: put the value in quotes", false},
-	{regexp.MustCompile(`escape|hexdecimal|hexadecimal`), `between double quotes \ begins an escape: use single quotes`, false},
+	{regexp.MustCompile(`escape|hexadecimal`), `between double quotes \ begins an escape: use single quotes`, false},
 	{regexp.MustCompile(`quoted scalar`), "a quote is opened and never closed: close it", true},
 	{regexp.MustCompile(`flow`), "a { or [ is not closed where it should be: close it, and inside it put a URI or a ${...} in quotes", true},
 	{regexp.MustCompile(`simple key`), `this line is not "key: value": put a colon and a space after the key`, true},

@@ -145,8 +145,8 @@ func (p *Planner) candidates(c *choice, avoid []string) ([]int, *command.Error) 
 }
 
 func (p *Planner) search(preference selector.ReadPreference, avoid []string) (indexes []int, _ *command.Error) {
-	servers, err := selector.Candidates(p.description,
-		selector.Criteria{ReadPreference: preference, LocalThreshold: p.threshold, Deprioritized: avoid})
+	criteria := selector.Criteria{ReadPreference: preference, LocalThreshold: p.threshold, Deprioritized: avoid}
+	servers, err := criteria.Candidates(p.description)
 	if err != nil {
 		return nil, asCommandError(err)
 	}

@@ -7,9 +7,9 @@ package uri
 
 import (
 	"net"
-	"path/filepath"
 	"time"
 
+	"github.com/mongoroute/mongoroute/internal/wire"
 	"github.com/mongoroute/mongoroute/selector"
 )
 
@@ -120,11 +120,16 @@ func (o Options) GoString() string { return o.redacted }
 // HasAccount reports whether the proxy has an account to log in with.
 func (o *Options) HasAccount() bool { return o.Username != "" || o.AuthMechanism == X509 }
 
-// AnchorPaths makes the TLS files' relative paths relative to dir.
-func (o *Options) AnchorPaths(dir string) {
+// LocatePaths replaces the path of each TLS file and socket with what locate makes of it.
+func (o *Options) LocatePaths(locate func(string) string) {
 	for _, path := range []*string{&o.TLS.CAFile, &o.TLS.CertificateFile, &o.TLS.KeyFile} {
-		if *path != "" && !filepath.IsAbs(*path) {
-			*path = filepath.Join(dir, *path)
+		if *path != "" {
+			*path = locate(*path)
+		}
+	}
+	for i, host := range o.Hosts {
+		if wire.IsSocket(host) {
+			o.Hosts[i] = locate(host)
 		}
 	}
 }
