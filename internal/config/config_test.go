@@ -228,3 +228,8 @@ func TestAMembersRelativeSocketStartsAtTheFilesFolder(t *testing.T) {
 	wantEqual(t, mustParse(t, "clusters: {name: a, uri: '"+text+"'}").Clusters[0].Upstream.Hosts, []string{"/etc/a.sock"})
 	wantEqual(t, must(FromFlags(text, "")).Clusters[0].Upstream.Hosts, []string{"./a.sock"})
 }
+
+func TestABalancerIsKnownInEitherSpellingOfAnIPv4Address(t *testing.T) {
+	l := mustParse(t, oneCluster+"listeners: {address: ':1', proxyProtocolFrom: [10.0.0.1, '::ffff:10.0.0.1', 10.0.0.0/24]}").Listeners[0]
+	wantEqual(t, fmt.Sprint(l.Balancers), "[10.0.0.1/32 10.0.0.1/32 10.0.0.0/24]")
+}

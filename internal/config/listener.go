@@ -51,7 +51,7 @@ func (l *Listener) validate(d *decoder) {
 	for _, text := range l.ProxyProtocolFrom {
 		prefix, err := netip.ParsePrefix(text)
 		if address, addressErr := netip.ParseAddr(text); addressErr == nil {
-			prefix = netip.PrefixFrom(address, address.BitLen())
+			prefix = netip.PrefixFrom(address.Unmap(), address.Unmap().BitLen()) // as peers are compared
 		} else if err != nil {
 			d.failf(&l.ProxyProtocolFrom, "%s is neither an IP address nor a range: write it as in 10.0.0.5 or 10.0.0.0/24", shown(text))
 		}
