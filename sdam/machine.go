@@ -6,8 +6,8 @@ import (
 )
 
 // Machine applies the discovery rules to the outcomes that it is given. It has
-// no clock, goroutine or randomness, so equal inputs give equal results. Call
-// Open first.
+// no clock, goroutine or randomness, so equal inputs give equal results. It
+// neither dials nor polls SRV records. Call Open first.
 type Machine struct {
 	config  Config
 	current *Description
