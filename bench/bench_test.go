@@ -100,10 +100,10 @@ func TestTalliesBecomeFigures(t *testing.T) {
 		c.busy[i%2].tally.add(tally{latencies: []time.Duration{time.Duration(100-i) * time.Microsecond}, bytes: 1e6, inserts: 1, numbered: i % 2})
 	}
 	got := sample{}
-	if err := c.count(window{elapsed: 2 * time.Second, cpu: time.Second}, got); err != nil {
+	if err := c.count(window{elapsed: 2 * time.Second, usage: usage{time.Second, 25}}, got); err != nil {
 		t.Fatal(err)
 	}
-	for m, want := range (sample{rate: 50, throughput: 50, p50: 50, p99: 99, cpu: 10_000, busy: 50, numbered: 50}) {
+	for m, want := range (sample{rate: 50, throughput: 50, p50: 50, p99: 99, cpu: 10_000, busy: 50, wakeUps: 0.25, numbered: 50}) {
 		if got[m] != want {
 			t.Errorf("%s is %v, want %v", m.key, got[m], want)
 		}

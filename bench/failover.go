@@ -61,7 +61,7 @@ var (
 func failover(name, what string, f fault) scenario {
 	own := func(m metric, limit float64) target { return target{metric: m, of: mongoroute.name, limit: limit} }
 	return scenario{
-		name: "failover-" + name, slow: true,
+		name: "failover-" + name, stretch: veryLongRounds,
 		title:    fmt.Sprintf("The primary %s under %d clients that increment and read at w: majority, with retries off", what, failoverClients),
 		upstream: threeMembers, contenders: []contender{direct, followingHAProxy, mongoroute},
 		measure: f.measure,

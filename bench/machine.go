@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -56,6 +57,17 @@ func privateMemory(pid int) (int64, error) {
 	}
 	kibibytes, err := strconv.ParseInt(strings.TrimSuffix(field, " kB"), 10, 64)
 	return kibibytes << 10, err
+}
+
+// sleeps returns how often a process's threads have given up their core to wait.
+func sleeps(pid int) (total int64) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
+	for _, path := range threads {
+		field, _ := procField(path, "voluntary_ctxt_switches") // it may have ended since
+		n, _ := strconv.ParseInt(field, 10, 64)
+		total += n
+	}
+	return total
 }
 
 func procField(path, name string) (string, error) {

@@ -15,8 +15,7 @@ func (r *results) markdown() string {
 	s := r.Setup
 	versions := slices.DeleteFunc([]string{s.Kernel, s.Go, s.Mongoroute, s.HAProxy}, func(v string) bool { return v == "" })
 	text := fmt.Sprintf("# Benchmark of %s\n\n%d cores of %s; %s.\n\n", s.Date, s.Cores, s.Processor, strings.Join(versions, "; "))
-	text += fmt.Sprintf("Each figure is the median (least to most) of %d alternating rounds of %s, after at least %s of warm-up.\n"+
-		"Failovers and 4,000 clients have a third of the rounds, three times as long.\n", s.Rounds, s.Duration, s.WarmUp)
+	text += fmt.Sprintf("Each figure is the median (least to most) of alternating rounds, each after at least %s of warm-up.\n", s.WarmUp)
 	targets := [][]string{{"scenario", "target", "measured", "verdict"}}
 	for _, scenario := range r.Scenarios {
 		text += fmt.Sprintf("\n## %s: %s\n\n%s\n\n%s", scenario.Name, scenario.Title, scenario.Upstream, table(scenario.cells()))

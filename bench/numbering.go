@@ -29,7 +29,7 @@ func exactlyOnceCost() scenario {
 	return scenario{
 		name: "exactly-once", title: "Increment without a transaction number, real mongod, 16 clients",
 		upstream: realMongod, contenders: []contender{unnumbered, mongoroute},
-		measure: measureWrites,
+		measure: measureWrites, stretch: longRounds,
 		columns: []metric{serverCPU, oplogBytes, withNumber, rate, p50, p99}, plot: serverCPU,
 		// These say whether the two rows differ as their names claim.
 		targets: []target{{metric: withNumber, of: unnumbered.name}, {metric: withNumber, of: mongoroute.name, limit: 100, floor: true}},

@@ -40,8 +40,7 @@ type figure struct {
 	Rounds []float64 `json:"rounds"`
 }
 
-// verdict is a target beside what was measured. For a ratio, Median is the
-// ratio of the two medians, and Min and Max are over each round's own ratio.
+// verdict is a target beside what was measured. A ratio is taken round by round.
 type verdict struct {
 	Target   string `json:"target"`
 	Measured figure `json:"measured"`

@@ -86,17 +86,16 @@ func (r *rig) runAll(ctx context.Context, chosen []scenario) (*results, error) {
 		if err != nil {
 			return all, fmt.Errorf("%s: %w", s.name, err)
 		}
-		all.Scenarios = append(all.Scenarios, summarize(s, r.upstream.description, samples))
+		pace := s.pace(r.settings)
+		method := fmt.Sprintf("%s %d rounds of %v.", r.upstream.description, pace.rounds, pace.duration)
+		all.Scenarios = append(all.Scenarios, summarize(s, method, samples))
 	}
 	return all, nil
 }
 
 // runRounds starts each round with the next contender, so that none always runs first.
 func (r *rig) runRounds(ctx context.Context, s scenario) (map[string][]sample, error) {
-	samples, pace := map[string][]sample{}, r.settings
-	if s.slow {
-		pace.rounds, pace.duration = (pace.rounds+2)/3, 3*pace.duration
-	}
+	samples, pace := map[string][]sample{}, s.pace(r.settings)
 	for round := range pace.rounds {
 		for i := range s.contenders {
 			c := s.contenders[(round+i)%len(s.contenders)]

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 )
 
 // scenario is one kind of work, done through each contender in turn.
@@ -17,12 +18,31 @@ type scenario struct {
 	contenders  []contender
 	// files is roughly the most descriptors that one process needs, if that is many.
 	files int
-	// slow scenarios have a third of the rounds, each three times as long.
-	slow    bool
+	// stretch makes the rounds this many times as long, and as few. Many short
+	// ones follow the machine's drift best, but a round must see many replies.
+	stretch int
 	measure measurement
 	columns []metric
 	plot    metric
 	targets []target
+}
+
+const (
+	serverRounds   = 3
+	longRounds     = 5
+	veryLongRounds = 15
+	// A warm-up is stretched less than its round.
+	longestWarmUp = 3
+)
+
+// pace fits the rounds of the flags to the scenario.
+func (s scenario) pace(given settings) settings {
+	if n := s.stretch; n > 1 && given.profile == 0 {
+		given.rounds = (given.rounds + n - 1) / n
+		given.duration *= time.Duration(n)
+		given.warmUp *= time.Duration(min(n, longestWarmUp))
+	}
+	return given
 }
 
 // measurement runs one round. A wrong reply is an error, never a figure.
@@ -50,7 +70,9 @@ var (
 	besideP99  = metric{"besideP99", "small find's p99", "µs"}
 	cpu        = metric{"cpu", "CPU a request", "µs"}
 	// busy is far under 100 when something other than the contender limits the rate.
-	busy       = metric{"busy", "busy", "% of a core"}
+	busy = metric{"busy", "busy", "% of a core"}
+	// wakeUps counts the times that any thread slept, and so had to be woken.
+	wakeUps    = metric{"wakeUps", "wake-ups a request", "count"}
 	numbered   = metric{"numbered", "inserts that arrived numbered", "%"}
 	idleMemory = metric{"idleMemory", "memory an idle client", "bytes"}
 	// freshMemory includes garbage that has not been collected yet.

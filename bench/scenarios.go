@@ -3,7 +3,7 @@ package main
 import "fmt"
 
 var (
-	latencyColumns = []metric{rate, p50, p99, cpu, busy}
+	latencyColumns = []metric{rate, p50, p99, cpu, busy, wakeUps}
 	bulkColumns    = []metric{throughput, besideP99, p50, p99, cpu, busy}
 	threeWays      = []contender{direct, haproxy, mongoroute}
 	fourWays       = []contender{direct, haproxy, mongoroute, smallPool}
@@ -51,21 +51,21 @@ var scenarios = []scenario{
 	},
 	{
 		name: "login", title: "Connect, log in, find and close, real mongod, 16 clients",
-		upstream: loginMongod, contenders: []contender{direct, mongoroute},
+		upstream: loginMongod, contenders: []contender{direct, mongoroute}, stretch: longRounds,
 		measure: steady(load{clients: 16, work: find(smallDocument)}),
 		columns: latencyColumns, plot: rate,
 	},
 	manyUsers(),
 	{
 		name: "mongod-64", title: "Point find, real mongod, 64 clients",
-		upstream: realMongod, contenders: fourWays,
+		upstream: realMongod, contenders: fourWays, stretch: serverRounds,
 		measure: steady(load{clients: 64, work: find(smallDocument)}),
 		columns: latencyColumns, plot: rate,
 		targets: []target{atLeast(0.95, rate, direct)},
 	},
 	{
 		name: "mongod-4000", title: "Point find, real mongod, 4,000 clients",
-		upstream: realMongod, contenders: fourWays, files: 2 * 4_000, slow: true,
+		upstream: realMongod, contenders: fourWays, files: 2 * 4_000, stretch: veryLongRounds,
 		measure: steady(load{clients: 4_000, work: find(smallDocument)}),
 		columns: latencyColumns, plot: rate,
 		targets: []target{atLeast(1.5, rate, direct), atMost(1.0/3, p99, direct)},
@@ -73,7 +73,7 @@ var scenarios = []scenario{
 	exactlyOnceCost(),
 	{
 		name: "mongos", title: "Point find, real mongos in front of the same mongod, 64 clients",
-		upstream: realShard, contenders: []contender{mongos, mongoroute, smallPool},
+		upstream: realShard, contenders: []contender{mongos, mongoroute}, stretch: serverRounds,
 		measure: steady(load{clients: 64, work: find(smallDocument)}),
 		columns: latencyColumns, plot: cpu,
 		targets: []target{atMost(1.0/8, cpu, mongos)},
@@ -87,7 +87,7 @@ func bulk(name, what string, l load) scenario {
 	l.beside = find(smallDocument)
 	return scenario{
 		name: name, title: fmt.Sprintf("%s, instant responder, %d clients and a small find beside them", what, l.clients),
-		upstream: responder, contenders: threeWays,
+		upstream: responder, contenders: threeWays, stretch: longRounds,
 		measure: steady(l),
 		columns: bulkColumns, plot: throughput,
 		targets: []target{atLeast(0.9, throughput, haproxy), atMost(2, besideP99, haproxy)},
@@ -106,7 +106,7 @@ func idleClients(n int, peers ...contender) scenario {
 	}
 	return scenario{
 		name: fmt.Sprintf("idle-%d", n), title: fmt.Sprintf("Point find, instant responder, 64 clients beside %s idle ones", number(float64(n))),
-		upstream: responder, contenders: contenders, files: n * (1 + len(peers)),
+		upstream: responder, contenders: contenders, files: n * (1 + len(peers)), stretch: longRounds,
 		measure: steady(load{clients: 64, work: find(smallDocument)}),
 		columns: []metric{idleMemory, freshMemory, rate, p50, p99, cpu}, plot: idleMemory,
 		targets: []target{

@@ -76,6 +76,7 @@ func getMores(cursors int) work {
 func manyUsers() scenario {
 	return tenfold("users", "Point find, real mongod, 200 clients that have logged in", usualUsers, asUsual, scenario{
 		upstream: &upstreamKind{start: func(ctx context.Context, _ *rig) (*upstream, error) { return startWithUsers(ctx, 10*usualUsers) }},
+		stretch:  longRounds,
 		measure: func(ctx context.Context, t trial) (sample, error) {
 			var turn atomic.Int64
 			lasting := *t.upstream

@@ -11,7 +11,13 @@ import (
 // window is the measured part of a round.
 type window struct {
 	elapsed time.Duration
-	cpu     time.Duration // the contender's; 0 for direct connections
+	usage
+}
+
+// usage is what the contender has used; nothing for direct connections.
+type usage struct {
+	cpu     time.Duration
+	wakeUps int64
 }
 
 func (w *window) observe(ctx context.Context, t trial, c *crowd) error {
@@ -21,22 +27,25 @@ func (w *window) observe(ctx context.Context, t trial, c *crowd) error {
 	if t.profile > 0 && t.front.pid != 0 {
 		progressf("Under load for %v. To profile it:\n\n    perf record -g -p %d -- sleep %d\n", t.duration, t.front.pid, max(1, t.duration/time.Second/2))
 	}
-	before, beforeErr := t.front.cpuTime()
+	before, beforeErr := t.front.usage()
 	start := time.Now()
 	c.measuring.Store(true)
 	err := sleep(ctx, t.duration)
 	c.measuring.Store(false)
 	w.elapsed = time.Since(start)
-	after, afterErr := t.front.cpuTime()
-	w.cpu = after - before
+	after, afterErr := t.front.usage()
+	w.usage = usage{after.cpu - before.cpu, after.wakeUps - before.wakeUps}
 	return errors.Join(err, beforeErr, afterErr)
 }
 
-func (f *front) cpuTime() (time.Duration, error) {
-	if f.pid == 0 {
-		return 0, nil
+func (f *front) usage() (u usage, err error) {
+	if f.pid != 0 {
+		u.cpu, err = cpuTime(f.pid)
 	}
-	return cpuTime(f.pid)
+	if f.child != nil { // mongos has so many threads that reading them would show in its CPU time
+		u.wakeUps = sleeps(f.pid)
+	}
+	return u, err
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
@@ -64,6 +73,9 @@ func (c *crowd) count(w window, into sample) error {
 	if w.cpu > 0 {
 		into[cpu] = micros(w.cpu) / requests
 		into[busy] = 100 * w.cpu.Seconds() / w.elapsed.Seconds()
+	}
+	if w.wakeUps > 0 {
+		into[wakeUps] = float64(w.wakeUps) / requests
 	}
 	if main.inserts > 0 {
 		into[numbered] = 100 * float64(main.numbered) / float64(main.inserts)
