@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"math"
+	"os"
+	"runtime"
 	"syscall"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -26,6 +28,14 @@ func raiseFileLimit(log *zap.Logger) {
 	}
 	if limit.Cur < fewFiles {
 		log.Warn("the open-file limit is low, and each connection takes one: raise it with ulimit -n or LimitNOFILE", zap.Uint64("limit", limit.Cur))
+	}
+}
+
+// spareProcessor keeps one of the runtime's processors free of event loops. A loop
+// keeps its own while it waits, and whatever else is to run would wait for the runtime to take it away.
+func spareProcessor(loops int) {
+	if want := max(loops, 1) + 1; runtime.GOMAXPROCS(0) < want && os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(want)
 	}
 }
 

@@ -67,6 +67,7 @@ func (s *service) start(cfg *config.Config) (err error) {
 	s.log.Info("starting", zap.String("version", version.String()), zap.Int("pid", os.Getpid()))
 	raiseFileLimit(s.log)
 	limitMemory(s.log)
+	spareProcessor(cfg.Loops)
 	logBadRenewals(cfg, s.log)
 	if cfg.Admin.Address == "" {
 		s.proxy, err = proxy.Start(config.Seal(cfg), s.log)
