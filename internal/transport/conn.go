@@ -13,12 +13,13 @@ import (
 type conn struct {
 	loop    *loop
 	handler Handler
-	tls     *Secured   // nil for plain text
-	in      buffer.Ref // received and not delivered; empty means no block is held
-	timer   Timer      // for a half-sent message, or for the wait for memory
-	out     *backlog   // nil unless sent bytes are waiting
-	fd      int32      // closed at the end
-	limit   int32      // of a message's length
+	tls     *Secured      // nil for plain text
+	in      buffer.Ref    // received and not delivered; empty means no block is held
+	timer   Timer         // for a half-sent message, or for the wait for memory
+	out     *backlog      // nil unless sent bytes are waiting
+	asked   time.Duration // when a server was sent what it has not begun to answer, or 0
+	fd      int32         // closed at the end
+	limit   int32         // of a message's length
 	watched interest
 
 	server     bool

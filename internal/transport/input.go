@@ -27,6 +27,10 @@ const (
 
 // read takes one turn's worth from the socket. A large message goes straight into its block.
 func (c *conn) read() {
+	if c.asked != 0 {
+		c.loop.gatherer.noteReply(c.loop.woke - c.asked)
+		c.asked = 0
+	}
 	have, into := len(c.in.B), c.loop.chunk
 	room := min(cap(c.in.B)-have, c.missing(), bulkChunk)
 	inPlace := have >= largeMessage && room > 0 && c.tls == nil

@@ -16,6 +16,10 @@ type loop struct {
 	poller poller
 	mailbox
 
+	gatherer gatherer
+	events   [maxEvents]event
+	woke     time.Duration // when this turn began
+
 	conns    []*conn // by descriptor
 	stopping bool
 	exited   chan struct{}
@@ -25,7 +29,7 @@ type loop struct {
 }
 
 func startLoop(e *Engine) (*loop, error) {
-	l := &loop{engine: e, exited: make(chan struct{}), chunk: make([]byte, readChunk)}
+	l := &loop{engine: e, exited: make(chan struct{}), chunk: make([]byte, readChunk), gatherer: gatherer{idleTime: idleTime}}
 	if err := l.poller.open(); err != nil {
 		return nil, err
 	}
@@ -52,19 +56,36 @@ const yieldEvery = 5 * time.Millisecond
 
 func (l *loop) serve() {
 	defer l.release()
-	events, yielded := make([]event, 0, maxEvents), l.Now()
-	for !l.stopping {
-		var err error
-		if events, err = l.poller.wait(events[:0]); err != nil && !errors.Is(err, unix.EINTR) {
-			l.engine.log.Error("an event loop cannot wait for its sockets", zap.Error(err))
-			time.Sleep(memoryRetry)
-		}
+	for yielded := l.Now(); !l.stopping; {
+		events := l.await()
+		l.woke = l.Now()
 		l.turn(events)
-		if now := l.Now(); now-yielded >= yieldEvery {
-			yielded = now
+		if l.woke-yielded >= yieldEvery {
+			yielded = l.woke
+			l.gatherer.review(l.woke)
 			runtime.Gosched()
 		}
 	}
+}
+
+// await returns the sockets that are ready. It naps only if there are none, so a large message flows on.
+func (l *loop) await() []event {
+	if l.gatherer.nap > 0 {
+		if events := l.poll(atOnce); len(events) > 0 {
+			return events
+		}
+		sleep(l.gatherer.nap)
+	}
+	return l.poll(untilReady)
+}
+
+func (l *loop) poll(timeout int) []event {
+	events, err := l.poller.wait(l.events[:0], timeout)
+	if err != nil && !errors.Is(err, unix.EINTR) {
+		l.engine.log.Error("an event loop cannot wait for its sockets", zap.Error(err))
+		time.Sleep(memoryRetry)
+	}
+	return events
 }
 
 // turn runs the tasks last. Only they add sockets, so an event is never taken

@@ -20,6 +20,9 @@ type backlog struct {
 func (c *conn) Backlogged() bool { return c.out != nil }
 
 func (c *conn) Send(message buffer.Ref) {
+	if c.server {
+		c.asked = c.loop.woke
+	}
 	if c.ended || c.out == nil && c.writeFrom(&message) {
 		return
 	}

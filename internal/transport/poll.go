@@ -16,3 +16,9 @@ type event struct {
 
 // maxEvents bounds a turn of the loop, and so how long a task waits.
 const maxEvents = 256
+
+// The timeouts of a wait.
+const (
+	atOnce     = 0
+	untilReady = -1
+)

@@ -38,9 +38,9 @@ func (p *poller) change(fd int32, from, to interest) error {
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.fd, op, int(fd), &e))
 }
 
-// wait blocks until a socket is ready, and appends up to maxEvents of them.
-func (p *poller) wait(events []event) ([]event, error) {
-	n, err := unix.EpollWait(p.fd, p.raw[:], -1)
+// wait appends up to maxEvents sockets that are ready.
+func (p *poller) wait(events []event, timeout int) ([]event, error) {
+	n, err := unix.EpollWait(p.fd, p.raw[:], timeout)
 	for _, raw := range p.raw[:max(n, 0)] {
 		e := event{fd: raw.Fd}
 		if raw.Events&^unix.EPOLLOUT != 0 {

@@ -36,9 +36,9 @@ func (p *poller) change(fd int32, from, to interest) error {
 	return nil
 }
 
-// wait blocks until a socket is ready, and appends up to maxEvents of them.
-func (p *poller) wait(events []event) ([]event, error) {
-	n, err := unix.Poll(p.fds, -1)
+// wait appends up to maxEvents sockets that are ready.
+func (p *poller) wait(events []event, timeout int) ([]event, error) {
+	n, err := unix.Poll(p.fds, timeout)
 	for n = min(n, maxEvents); n > 0; p.next++ {
 		p.next %= len(p.fds)
 		f := p.fds[p.next]

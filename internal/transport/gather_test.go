@@ -1,0 +1,50 @@
+package transport
+
+import (
+	"runtime"
+	"testing"
+	"time"
+)
+
+func TestALoopNapsOnlyWhereThatServesSeveralAndNoCoreIsIdle(t *testing.T) {
+	const us, ms = time.Microsecond, time.Millisecond
+	type load struct {
+		every     time.Duration   // between replies
+		took      []time.Duration // in turn
+		idleCores float64         // below 0: not known
+	}
+	saturated := load{100 * us, []time.Duration{6 * ms}, 0}
+	for name, test := range map[string]struct {
+		load
+		least, most time.Duration
+	}{
+		"a saturated server":              {saturated, longestNap, longestNap},
+		"a quicker one":                   {load{25 * us, []time.Duration{ms}, 0}, 230 * us, 270 * us},
+		"an idle core":                    {load{100 * us, []time.Duration{6 * ms}, 0.5}, 0, 0},
+		"no word of idle cores":           {load{100 * us, []time.Duration{6 * ms}, -1}, 0, 0},
+		"one client":                      {load{5 * ms, []time.Duration{5 * ms}, 0}, 0, 0},
+		"a quick client beside slow ones": {load{100 * us, []time.Duration{200 * us, time.Second}, 0}, 0, 0},
+	} {
+		var now, idle time.Duration = 0, time.Hour
+		g := gatherer{idleTime: func() time.Duration { return idle }}
+		run := func(l load) {
+			for i := range 2000 + int(time.Second/l.every) {
+				if now, idle = now+l.every, idle+time.Duration(l.idleCores*float64(l.every)); l.idleCores < 0 {
+					idle = 0
+				}
+				g.noteReply(l.took[i%len(l.took)])
+				g.review(now)
+			}
+		}
+		run(saturated)
+		if run(test.load); g.nap < test.least || g.nap > test.most {
+			t.Errorf("%s: a nap of %v", name, g.nap)
+		}
+	}
+}
+
+func TestLinuxSaysHowLongItsCoresWereIdle(t *testing.T) {
+	if known := idleTime() > 0; known != (runtime.GOOS == "linux") {
+		t.Errorf("got %v", idleTime())
+	}
+}
