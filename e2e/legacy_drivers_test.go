@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -54,8 +55,12 @@ func TestOldDriversLogIn(t *testing.T) {
 	for name, use := range legacyDrivers {
 		t.Run(name, func(t *testing.T) {
 			db := newDatabase()
-			must(t, server.CreateUser(t.Context(), a.db, db, "secret", doc("role", "dbOwner", "db", db)))
-			use(t, uri(db, "secret"), db)
+			user := db
+			if strings.HasPrefix(name, "Node.js 3.7") {
+				user += "==" // it escapes only the first, and servers let that pass
+			}
+			must(t, server.CreateUser(t.Context(), a.db, user, "secret", doc("role", "dbOwner", "db", db)))
+			use(t, uri(user, "secret"), db)
 		})
 	}
 

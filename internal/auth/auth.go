@@ -11,6 +11,8 @@ import (
 	"crypto/rand"
 	"crypto/sha1"
 	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
 	"hash"
 	"strings"
 )
@@ -84,6 +86,20 @@ type verifier struct {
 	iterations           int
 	storedKey, serverKey []byte
 }
+
+// mask turns a client's key into its proof for one conversation, and the proof back into the key.
+func (v *verifier) mask(m Mechanism, transcript string, keyOrProof []byte) []byte {
+	out := m.mac(v.storedKey, transcript)
+	subtle.XORBytes(out, out, keyOrProof)
+	return out
+}
+
+// signature is the message by which a server proves itself.
+func (v *verifier) signature(m Mechanism, transcript string) string {
+	return "v=" + toBase64(m.mac(v.serverKey, transcript))
+}
+
+func toBase64(b []byte) string { return base64.StdEncoding.EncodeToString(b) }
 
 var saltSecret = []byte(rand.Text())
 

@@ -1,14 +1,14 @@
 package auth
 
 import (
-	"crypto/subtle"
+	"crypto/hmac"
+	"crypto/rand"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
 
-	"github.com/xdg-go/scram"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/mongoroute/mongoroute/internal/bsonwalk"
@@ -30,21 +30,20 @@ func Unsupported(request []byte) *command.Error {
 		"or SCRAM-SHA-1 in the client, or give the proxy the account with auth.mode: shared", mechanism)
 }
 
-// Conversation is the server's side of one SCRAM login.
+// Conversation is the server's side of one SCRAM login. The library's would not
+// give up the client's key, and refuses names that servers accept.
 type Conversation struct {
 	Name      Name
 	Mechanism Mechanism
 
 	skipEmptyExchange bool
-	clientFirst       string
-	serverFirst       string
+	header            string // of the first message, which the last must repeat
+	nonce             string // empty once a proof has been tried
+	transcript        string // the messages so far, as the proof signs them
 	serverFinal       string
 	account           *Account
 	verifier          *verifier
-	scram             *scram.ServerConversation
 }
-
-var errNameWanted = errors.New("only the name was wanted")
 
 // Start reads a saslStart, or a hello's speculativeAuthenticate, for database db.
 func Start(request, db []byte) (*Conversation, *command.Error) {
@@ -52,25 +51,37 @@ func Start(request, db []byte) (*Conversation, *command.Error) {
 	if !ok {
 		return nil, Unsupported(request)
 	}
-	c := &Conversation{Name: Name{DB: string(db)}, Mechanism: m, clientFirst: payloadOf(request)}
-	if len(db)+len(c.clientFirst) > maxIntroduction {
+	first := payloadOf(request)
+	if len(db)+len(first) > maxIntroduction {
 		return nil, command.Errorf(command.BadValue, "the first SCRAM message is too long: the limit is %d bytes, with the database's name", maxIntroduction)
 	}
+	c := &Conversation{Name: Name{DB: string(db)}, Mechanism: m}
 	c.skipEmptyExchange = bsonwalk.Lookup(bsonwalk.Lookup(request, "options").Document(), "skipEmptyExchange").True()
-	// The library asks for the credentials in mid-step, and ours take a while.
-	_, err := c.converse(func(user string) (scram.StoredCredentials, error) {
-		c.Name.User = user
-		return scram.StoredCredentials{}, errNameWanted
-	}).Step(c.clientFirst)
-	if !errors.Is(err, errNameWanted) {
-		return nil, command.Errorf(command.BadValue, "the first SCRAM message is malformed")
+	if err := c.readFirst(first); err != nil {
+		return nil, command.Errorf(command.BadValue, "the first SCRAM message %v", err)
 	}
 	return c, nil
 }
 
-func (c *Conversation) converse(lookUp scram.CredentialLookup) *scram.ServerConversation {
-	server, _ := scram.HashGeneratorFcn(traits[c.Mechanism].hash).NewServer(lookUp) // it never fails
-	return server.NewConversation()
+// Any other "=" stands for itself, as on a server: the Node.js driver escapes only a name's first.
+var nameUnescapes = strings.NewReplacer("=3D", "=", "=2C", ",")
+
+// readFirst reads "n,[a=USER],n=USER,r=NONCE", and passes over extensions behind it.
+func (c *Conversation) readFirst(message string) error {
+	fields := strings.Split(message, ",")
+	if len(fields) < 4 || !strings.HasPrefix(fields[2], "n=") || !strings.HasPrefix(fields[3], "r=") {
+		return errors.New("is malformed")
+	}
+	binding, actAs := fields[0], fields[1]
+	c.header, c.transcript = binding+","+actAs+",", strings.Join(fields[2:], ",")
+	c.Name.User, c.nonce = nameUnescapes.Replace(fields[2][2:]), fields[3][2:]
+	switch {
+	case binding != "n" && binding != "y":
+		return errors.New("asks for channel binding, or is malformed")
+	case actAs != "" && nameUnescapes.Replace(actAs) != "a="+c.Name.User:
+		return errors.New("asks to act as another user")
+	}
+	return nil
 }
 
 func payloadOf(doc []byte) string {
@@ -98,14 +109,10 @@ func (c *Conversation) Challenge(account *Account) [][]byte {
 	if c.verifier == nil {
 		c.verifier = decoy(c.Name, c.Mechanism)
 	}
-	v := c.verifier
-	c.scram = c.converse(func(string) (scram.StoredCredentials, error) {
-		return scram.StoredCredentials{
-			KeyFactors: scram.KeyFactors{Salt: string(v.salt), Iters: v.iterations}, StoredKey: v.storedKey, ServerKey: v.serverKey,
-		}, nil
-	})
-	c.serverFirst, _ = c.scram.Step(c.clientFirst) // Start has parsed it
-	return step(false, c.serverFirst)
+	c.nonce += rand.Text()
+	serverFirst := fmt.Sprintf("r=%s,s=%s,i=%d", c.nonce, toBase64(c.verifier.salt), c.verifier.iterations)
+	c.transcript += "," + serverFirst
+	return step(false, serverFirst)
 }
 
 // Proven reports whether Verify has succeeded, so that only an empty exchange is left.
@@ -114,8 +121,7 @@ func (c *Conversation) Proven() bool { return c.serverFinal != "" }
 // Verify checks the proof in a saslContinue against the account as it is now,
 // and returns what logs in upstream as this user. The error is for the log only.
 func (c *Conversation) Verify(request []byte, now *Account, client netip.Addr) (Credential, error) {
-	clientFinal := payloadOf(request)
-	serverFinal, err := c.scram.Step(clientFinal)
+	clientKey, right := c.recoverKey(payloadOf(request))
 	switch {
 	case now == nil:
 		return nil, errors.New("there is no such user")
@@ -123,26 +129,32 @@ func (c *Conversation) Verify(request []byte, now *Account, client netip.Addr) (
 		return nil, errors.New("the user changed during the login")
 	case !now.Has(c.Mechanism):
 		return nil, fmt.Errorf("the user has no %v credentials", c.Mechanism)
-	case err != nil || !c.scram.Valid(): // err may quote the proof
+	case !right:
 		return nil, errors.New("the password is wrong")
 	case !now.allows(client):
 		return nil, errors.New("the user's authenticationRestrictions forbid this address")
 	}
-	c.serverFinal = serverFinal
+	c.serverFinal = c.verifier.signature(c.Mechanism, c.transcript)
 	if now.key != nil {
 		return now.key, nil
 	}
-	return c.recoverKey(clientFinal), nil
+	return &key{c.Name, c.Mechanism, *c.verifier, clientKey}, nil
 }
 
-// recoverKey undoes the XOR that made a proof which has been verified.
-func (c *Conversation) recoverKey(clientFinal string) *key {
-	split := strings.LastIndex(clientFinal, ",p=")
-	proof, _ := base64.StdEncoding.DecodeString(clientFinal[split+len(",p="):])
-	bare := strings.SplitN(c.clientFirst, ",", 3)[2]
-	signature := c.Mechanism.mac(c.verifier.storedKey, bare+","+c.serverFirst+","+clientFinal[:split])
-	subtle.XORBytes(proof, proof, signature)
-	return &key{c.Name, c.Mechanism, *c.verifier, proof}
+// recoverKey reads "c=HEADER,r=NONCE,p=PROOF", and undoes the XOR that made the
+// proof. The proof is right if what comes out hashes to the stored key.
+func (c *Conversation) recoverKey(message string) (clientKey []byte, right bool) {
+	nonce := c.nonce
+	c.nonce = ""
+	unproven, encoded, _ := strings.Cut(message, ",p=")
+	proof, err := base64.StdEncoding.DecodeString(encoded)
+	if err != nil || len(proof) != len(c.verifier.storedKey) || nonce == "" ||
+		!strings.HasPrefix(unproven+",", "c="+toBase64([]byte(c.header))+",r="+nonce+",") {
+		return nil, false
+	}
+	c.transcript += "," + unproven
+	clientKey = c.verifier.mask(c.Mechanism, c.transcript, proof)
+	return clientKey, hmac.Equal(c.Mechanism.sum(clientKey), c.verifier.storedKey)
 }
 
 // Accept returns the answer to a verified proof, and whether it ends the conversation.

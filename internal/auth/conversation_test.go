@@ -20,7 +20,7 @@ var (
 	doc      = mongotest.Doc
 	ann      = Name{DB: "shop", User: "ann"}
 	loopback = netip.MustParseAddr("127.0.0.1")
-	b64      = base64.StdEncoding.EncodeToString
+	b64      = toBase64
 )
 
 func must[T any](value T, err error) T {
@@ -66,11 +66,11 @@ func TestPublishedProofsYieldTheKeyThatThePasswordGives(t *testing.T) {
 		bare, serverFirst, unproven := "n=user,r="+v.ours, "r="+v.ours+v.theirs+v.rest, "c=biws,r="+v.ours+v.theirs
 		challenge := must(parseChallenge(serverFirst, v.ours))
 		k := must(NewPassword(Name{User: "user"}, "pencil", "").derive(m, challenge.salt, challenge.iterations))
-		if got := b64(m.mac(k.serverKey, bare+","+serverFirst+","+unproven)); got != v.signature {
+		if got := k.signature(m, bare+","+serverFirst+","+unproven); got != "v="+v.signature {
 			t.Errorf("%v: the server's signature is %s, want %s", m, got, v.signature)
 		}
-		c := Conversation{Mechanism: m, clientFirst: "n,," + bare, serverFirst: serverFirst, verifier: &k.verifier}
-		if !bytes.Equal(c.recoverKey(unproven+",p="+v.proof).clientKey, k.clientKey) {
+		c := Conversation{Mechanism: m, header: "n,,", nonce: challenge.nonce, transcript: bare + "," + serverFirst, verifier: &k.verifier}
+		if got, right := c.recoverKey(unproven + ",p=" + v.proof); !right || !bytes.Equal(got, k.clientKey) {
 			t.Errorf("%v: the recovered key is not the password's", m)
 		}
 	}
@@ -148,6 +148,20 @@ func TestAChangedOrReplayedProofIsRefused(t *testing.T) {
 	}
 }
 
+func TestAProofMadeWithThePasswordMustStillRepeatTheHeaderAndTheNonce(t *testing.T) {
+	account, k := accountOf("1", "right"), keyOf("right")
+	for unproven, want := range map[string]bool{
+		"c=biws,r=~": true, "c=biws,r=~,e=1": true, "c=eSws,r=~": false, "c=biws,r=~x": false, "c=biws,r=": false, "r=~": false,
+	} {
+		c, _ := prove(t, "right", account)
+		unproven = strings.Replace(unproven, "~", c.nonce, 1)
+		message := unproven + ",p=" + b64(k.mask(SHA256, c.transcript+","+unproven, k.clientKey))
+		if _, err := c.Verify(encode("payload", []byte(message)), account, loopback); (err == nil) != want {
+			t.Errorf("%s: %v", unproven, err)
+		}
+	}
+}
+
 func TestAnUnknownUsersSaltLooksLikeARealOne(t *testing.T) {
 	first, again, other := decoy(ann, SHA256), decoy(ann, SHA256), decoy(Name{DB: "shop", User: "bob"}, SHA256)
 	if len(first.salt) != 28 || !bytes.Equal(first.salt, again.salt) || bytes.Equal(first.salt, other.salt) {
@@ -156,13 +170,18 @@ func TestAnUnknownUsersSaltLooksLikeARealOne(t *testing.T) {
 }
 
 func TestTheFirstMessageIsReadOrRefused(t *testing.T) {
-	for _, payload := range []any{[]byte("n,,n=a=2Cb=3D,r=x"), b64([]byte("n,,n=a=2Cb=3D,r=x"))} {
+	for _, payload := range []any{
+		[]byte("n,,n=a=2Cb=3D=3D,r=x"), b64([]byte("n,,n=a=2Cb=3D=3D,r=x")), []byte("y,a=a=2Cb=3D=3D,n=a=2Cb=3D=3D,r=x,e=1"),
+		[]byte("n,,n=a=2Cb=3D=,r=x"), // as the Node.js driver escapes it
+	} {
 		c, refusal := Start(encode("mechanism", "SCRAM-SHA-1", "payload", payload), []byte("d"))
-		if refusal != nil || c.Name != (Name{DB: "d", User: "a,b="}) || c.Mechanism != SHA1 {
+		if refusal != nil || c.Name != (Name{DB: "d", User: "a,b=="}) || c.Mechanism != SHA1 {
 			t.Errorf("%v: got %+v, %v", payload, c, refusal)
 		}
 	}
-	for _, payload := range []any{nil, 1, "!", []byte("n,,"), []byte("n,,r=x,n=a"), []byte("p=tls-unique,,n=a,r=x")} {
+	for _, payload := range []any{
+		nil, 1, "!", []byte("n,,"), []byte("n,,r=x,n=a"), []byte("p=tls-unique,,n=a,r=x"), []byte("n,,m=1,n=a,r=x"), []byte("n,a=b,n=a,r=x"),
+	} {
 		if _, refusal := Start(encode("mechanism", "SCRAM-SHA-1", "payload", payload), nil); refusal == nil || refusal.Code != command.BadValue {
 			t.Errorf("%q: got %v", payload, refusal)
 		}

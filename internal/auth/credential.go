@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/hmac"
 	"crypto/rand"
-	"crypto/subtle"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -137,12 +136,11 @@ func logIn(ctx context.Context, conn *wire.Conn, name Name, m Mechanism, keyFor 
 	}
 	unproven := "c=biws,r=" + challenge.nonce
 	transcript := bare + "," + serverFirst + "," + unproven
-	proof := m.mac(k.storedKey, transcript)
-	subtle.XORBytes(proof, proof, k.clientKey)
-	if reply, err = run(ctx, conn, continuation(reply, name.DB, unproven+",p="+base64.StdEncoding.EncodeToString(proof))); err != nil {
+	proof := k.mask(m, transcript, k.clientKey)
+	if reply, err = run(ctx, conn, continuation(reply, name.DB, unproven+",p="+toBase64(proof))); err != nil {
 		return nil, err
 	}
-	if want := "v=" + base64.StdEncoding.EncodeToString(m.mac(k.serverKey, transcript)); !hmac.Equal([]byte(payloadOf(reply)), []byte(want)) {
+	if !hmac.Equal([]byte(payloadOf(reply)), []byte(k.signature(m, transcript))) {
 		return nil, errors.New("the server could not prove that it knows the password")
 	}
 	if !bsonwalk.Lookup(reply, "done").True() { // before MongoDB 4.4

@@ -47,7 +47,7 @@ func FuzzSCRAM(f *testing.F) {
 	user := doc("userId", []byte("id"), "credentials", doc("SCRAM-SHA-256", stored),
 		"inheritedAuthenticationRestrictions", []any{[]any{doc("clientSource", []string{"10.0.0.0/8"})}})
 	f.Add("n,,n=ann,r=abc", "c=biws,r=~,p="+zeros, encode("users", []any{user}, "ok", 1))
-	f.Add("y,a=b,n=a=2Cb,r=abc,x=y", "c=eSws,r=~,p=", encode("ok", 0, "code", 13))
+	f.Add("y,a=a=2Cb,n=a=2Cb,r=abc,x=y", "c=eSws,r=~,p=", encode("ok", 0, "code", 13))
 	f.Add("r=~more,s=c2FsdA==,i=4096", "v="+zeros, encode("users", []any{}, "ok", 1))
 	corpus.Add(f)
 	f.Fuzz(func(t *testing.T, first, second string, lookUp []byte) {

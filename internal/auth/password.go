@@ -5,6 +5,7 @@ import (
 	"crypto/md5"
 	"crypto/pbkdf2"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -106,7 +107,7 @@ func (l *Listed) ParseTrial(body []byte) (*Account, error) {
 	case reply.Code == command.AuthenticationFailed:
 		return nil, nil
 	case !reply.OK || k == nil:
-		return nil, fmt.Errorf("%s", reply.Message)
+		return nil, errors.New(string(reply.Message))
 	}
 	return &Account{name: l.name, id: k.salt, verifiers: l.verifiers, key: k}, nil
 }
