@@ -25,10 +25,15 @@ var Default = Face{
 	MaxWriteBatchSize: 100_000, SessionTimeoutMinutes: 30,
 }
 
+// newestWireVersion is that of MongoDB 8.3, and the most that the proxy claims.
+// A later one invites messages that it cannot read: from 29 on, a driver that
+// traces adds a section of a new kind to each OP_MSG.
+const newestWireVersion = 28
+
 // Of returns the face of one data-bearing server.
 func Of(s *sdam.Server) Face {
 	f := Face{
-		MaxWireVersion:    s.MaxWireVersion,
+		MaxWireVersion:    min(s.MaxWireVersion, newestWireVersion),
 		MaxBSONObjectSize: orDefault(s.MaxBSONObjectSize, Default.MaxBSONObjectSize),
 		MaxMessageSize:    min(orDefault(s.MaxMessageSize, Default.MaxMessageSize), Default.MaxMessageSize),
 		MaxWriteBatchSize: orDefault(s.MaxWriteBatchSize, Default.MaxWriteBatchSize),
