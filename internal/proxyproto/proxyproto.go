@@ -56,21 +56,30 @@ func readLine(r io.Reader, line []byte) (none netip.AddrPort, _ error) {
 	if len(words) != 6 || words[1] != "TCP4" && words[1] != "TCP6" {
 		return none, errMalformed
 	}
-	address, addressErr := netip.ParseAddr(words[2])
-	port, portErr := strconv.ParseUint(words[4], 10, 16)
-	if addressErr != nil || portErr != nil || address.Zone() != "" {
+	client, clientOK := parseEndpoint(words[1], words[2], words[4])
+	if _, serverOK := parseEndpoint(words[1], words[3], words[5]); !clientOK || !serverOK {
 		return none, errMalformed
 	}
-	return netip.AddrPortFrom(address, uint16(port)), nil
+	return client, nil
+}
+
+// parseEndpoint takes only an address of the announced family, and a port with no leading zero.
+func parseEndpoint(family, host, port string) (netip.AddrPort, bool) {
+	address, err := netip.ParseAddr(host)
+	number, _ := strconv.ParseUint(port, 10, 16)
+	ok := err == nil && address.Zone() == "" && address.Is4() == (family == "TCP4") && strconv.FormatUint(number, 10) == port
+	return netip.AddrPortFrom(address, uint16(number)), ok
 }
 
 func readBinary(r io.Reader) (none netip.AddrPort, _ error) {
 	const local, proxied, tcp4, tcp6 = 0x20, 0x21, 0x11, 0x21
+	const lastFamily, lastProtocol = 3, 2 // Unix sockets, datagrams
 	var head [4]byte
 	if _, err := io.ReadFull(r, head[:]); err != nil {
 		return none, err
 	}
-	if head[0] != local && head[0] != proxied {
+	assigned := head[1]>>4 <= lastFamily && head[1]&0xf <= lastProtocol
+	if head[0] != local && (head[0] != proxied || !assigned) {
 		return none, errMalformed
 	}
 	body := make([]byte, binary.BigEndian.Uint16(head[2:]))
