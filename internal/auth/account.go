@@ -97,15 +97,13 @@ func onAdmin(b *bsoncore.DocumentBuilder, secondaryOK bool) []byte {
 	return b.AppendString("$db", "admin").Build()
 }
 
-const invalidNamespace command.Code = 73
-
 // ParseLookUp reads a reply to LookUpCommand.
 func ParseLookUp(name Name, body []byte) (*Account, error) {
 	var reply command.Reply
 	switch err := reply.ParseBody(body); {
 	case err != nil:
 		return nil, err
-	case reply.Code == command.BadValue || reply.Code == invalidNamespace: // no user can have such a name
+	case reply.Code == command.BadValue || reply.Code == command.InvalidNamespace: // no user can have such a name
 		return nil, nil
 	case reply.Code == command.Unauthorized:
 		return nil, errors.New("the URI's account lacks the viewUser privilege on the user's database")

@@ -14,27 +14,25 @@ type Code int32
 
 // The codes that the proxy makes or looks for.
 const (
-	InternalError                 Code = 1
 	BadValue                      Code = 2
 	HostUnreachable               Code = 6
-	FailedToParse                 Code = 9
 	Unauthorized                  Code = 13
 	TypeMismatch                  Code = 14
 	ProtocolError                 Code = 17
 	AuthenticationFailed          Code = 18
 	IllegalOperation              Code = 20
 	InvalidBSON                   Code = 22
+	NamespaceNotFound             Code = 26
 	CursorNotFound                Code = 43
 	MaxTimeMSExpired              Code = 50
 	CommandNotFound               Code = 59
 	InvalidOptions                Code = 72
+	InvalidNamespace              Code = 73
 	ShutdownInProgress            Code = 91
 	FailedToSatisfyReadPreference Code = 133
-	ExceededMemoryLimit           Code = 146
 	IncompatibleServerVersion     Code = 188
 	ExceededTimeLimit             Code = 262
 	MechanismUnavailable          Code = 334
-	UnsupportedOpQueryCommand     Code = 352
 	Interrupted                   Code = 11601
 
 	hostNotFound                    Code = 7
@@ -57,17 +55,15 @@ const (
 	retryableTimeSeriesModify       Code = 7314600
 )
 
+// codeNames are for the errors that the proxy makes.
 var codeNames = map[Code]string{
-	InternalError: "InternalError", BadValue: "BadValue", HostUnreachable: "HostUnreachable",
-	FailedToParse: "FailedToParse", Unauthorized: "Unauthorized", TypeMismatch: "TypeMismatch",
-	ProtocolError: "ProtocolError", AuthenticationFailed: "AuthenticationFailed",
-	IllegalOperation: "IllegalOperation", InvalidBSON: "InvalidBSON", CursorNotFound: "CursorNotFound",
-	MaxTimeMSExpired: "MaxTimeMSExpired", CommandNotFound: "CommandNotFound", InvalidOptions: "InvalidOptions",
-	ShutdownInProgress: "ShutdownInProgress", FailedToSatisfyReadPreference: "FailedToSatisfyReadPreference",
-	ExceededMemoryLimit: "ExceededMemoryLimit", IncompatibleServerVersion: "IncompatibleServerVersion",
-	ExceededTimeLimit: "ExceededTimeLimit", MechanismUnavailable: "MechanismUnavailable",
-	UnsupportedOpQueryCommand: "UnsupportedOpQueryCommand", tooManyDocumentSequences: "TooManyDocumentSequences",
-	Interrupted: "Interrupted",
+	BadValue: "BadValue", HostUnreachable: "HostUnreachable", Unauthorized: "Unauthorized", TypeMismatch: "TypeMismatch",
+	ProtocolError: "ProtocolError", AuthenticationFailed: "AuthenticationFailed", IllegalOperation: "IllegalOperation",
+	InvalidBSON: "InvalidBSON", CursorNotFound: "CursorNotFound", MaxTimeMSExpired: "MaxTimeMSExpired",
+	CommandNotFound: "CommandNotFound", InvalidNamespace: "InvalidNamespace", ShutdownInProgress: "ShutdownInProgress",
+	FailedToSatisfyReadPreference: "FailedToSatisfyReadPreference", IncompatibleServerVersion: "IncompatibleServerVersion",
+	tooManyDocumentSequences: "TooManyDocumentSequences", ExceededTimeLimit: "ExceededTimeLimit",
+	MechanismUnavailable: "MechanismUnavailable", Interrupted: "Interrupted", InvalidOptions: "InvalidOptions",
 }
 
 func (c Code) String() string {

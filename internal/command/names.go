@@ -44,6 +44,10 @@ type Info struct {
 	kind         Kind
 }
 
+const userCommands = `createUser updateUser dropUser dropAllUsersFromDatabase grantRolesToUser revokeRolesFromUser
+	createRole updateRole dropRole dropAllRolesFromDatabase grantRolesToRole revokeRolesFromRole
+	grantPrivilegesToRole revokePrivilegesFromRole`
+
 var names = map[Kind]string{
 	Read: `find aggregate count distinct mapReduce explain geoSearch geoNear group
 		listCollections listDatabases listIndexes listSearchIndexes listCommands listShards
@@ -55,10 +59,7 @@ var names = map[Kind]string{
 		create createIndexes collMod drop dropDatabase dropIndexes deleteIndexes renameCollection
 		convertToCapped cloneCollectionAsCapped setIndexCommitQuorum
 		createSearchIndexes updateSearchIndex dropSearchIndex
-		createUser updateUser dropUser dropAllUsersFromDatabase grantRolesToUser revokeRolesFromUser
-		createRole updateRole dropRole dropAllRolesFromDatabase grantRolesToRole revokeRolesFromRole
-		grantPrivilegesToRole revokePrivilegesFromRole
-		setFeatureCompatibilityVersion setDefaultRWConcern setClusterParameter setUserWriteBlockMode`,
+		setFeatureCompatibilityVersion setDefaultRWConcern setClusterParameter setUserWriteBlockMode ` + userCommands,
 	OneMember: `replSetStepDown replSetStepUp replSetFreeze replSetMaintenance replSetSyncFrom replSetReconfig
 		replSetInitiate replSetResizeOplog replSetAbortPrimaryCatchUp shutdown killOp fsync fsyncUnlock
 		killSessions killAllSessions killAllSessionsByPattern compact reIndex validate profile setParameter
@@ -80,8 +81,8 @@ var names = map[Kind]string{
 }
 
 // Servers accept these in lower case too.
-var lowerCaseAliases = strings.Fields(
-	"isMaster findAndModify mapReduce buildInfo collStats dbStats dataSize dbHash getLastError getPrevError resetError")
+var lowerCaseAliases = strings.Fields(`isMaster findAndModify mapReduce buildInfo collStats dbStats dataSize dbHash
+	getLastError getPrevError resetError flushRouterConfig connPoolSync listShards`)
 
 var beforeLogin = strings.Fields("ping buildInfo connectionStatus listCommands isdbgrid")
 
@@ -94,8 +95,11 @@ var (
 func init() {
 	for kind := Read; kind <= WhatsMyURI; kind++ {
 		for name := range strings.FieldsSeq(names[kind]) {
-			info := &Info{name, len(all), kind.Local() || slices.Contains(beforeLogin, name),
-				kind == Write && (strings.Contains(name, "User") || strings.Contains(name, "Role")), kind}
+			info := &Info{
+				Name: name, Index: len(all), kind: kind,
+				BeforeLogin:  kind.Local() || slices.Contains(beforeLogin, name),
+				ManagesUsers: slices.Contains(strings.Fields(userCommands), name),
+			}
 			all, byName[name] = append(all, info), info
 		}
 	}

@@ -98,7 +98,8 @@ func (r *Reply) Clean() bool {
 	return r.OK && r.writeErrors == nil && r.writeConcernError == nil && !r.hasBatchErrors
 }
 
-// batchErrors returns bulkWrite's results, which hold its write errors, if there are any.
+// batchErrors returns bulkWrite's first results, which hold its write errors, if there are any.
+// Later batches pass as they are: no driver acts on the code of one operation's error.
 func (r *Reply) batchErrors() []byte {
 	if !r.hasBatchErrors {
 		return nil

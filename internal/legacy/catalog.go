@@ -15,11 +15,6 @@ const (
 	indexCatalog     = "system.indexes"
 )
 
-const (
-	namespaceNotFound command.Code = 26
-	invalidNamespace  command.Code = 73
-)
-
 // findInCatalog serves a find command on one of the catalogs.
 func (s *Session) findInCatalog(c call, then continuation) Step {
 	finish := func(rows [][]byte) Step { return s.selectRows(c, rows, then) }
@@ -56,7 +51,7 @@ func (s *Session) listIndexes(c call, collections []string, rows [][]byte, fail 
 		return s.listIndexes(c, collections[1:], rows, fail, then)
 	}
 	return s.gather(c.another(text("listIndexes", collections[0])), func(reply []byte) Step {
-		if failedWith(reply, namespaceNotFound) {
+		if failedWith(reply, command.NamespaceNotFound) {
 			return next(nil)
 		}
 		return fail(reply)
@@ -111,13 +106,13 @@ func (s *Session) insertIndexes(c call, then continuation) Step {
 	namespace := indexedNamespace(c)
 	for spec := range c.sequence.Documents.All() {
 		if stringAt(spec, "ns") != namespace {
-			return then(failure(invalidNamespace, "one insert into %s can make indexes on only one collection", indexCatalog))
+			return then(failure(command.InvalidNamespace, "one insert into %s can make indexes on only one collection", indexCatalog))
 		}
 		specs = append(specs, document(except(spec, "_id", "ns", "dropDups")))
 	}
 	db, collection := splitNamespace(namespace)
 	if db != c.db {
-		return then(failure(invalidNamespace, "an index's 'ns' must name a collection of the database %s", c.db))
+		return then(failure(command.InvalidNamespace, "an index's 'ns' must name a collection of the database %s", c.db))
 	}
 	return s.send(c.another(text("createIndexes", collection), array("indexes", specs...), only(c.body, "writeConcern")), func(reply []byte) Step {
 		if succeeded(reply) {
