@@ -59,7 +59,8 @@ func ParseCompressed(message []byte) (Compressed, error) {
 	if id := f.take(1, "the compressor"); id != nil {
 		c.Compressor, c.data = Compressor(id[0]), f.rest
 	}
-	switch {
+	switch c.Header.Length = 0; {
+	case f.err != nil:
 	case size < 0 || size > MaxMessageSize-HeaderSize:
 		f.fail("the uncompressed size %d is not between 0 and %d", size, MaxMessageSize-HeaderSize)
 	case c.Header.OpCode == OpCompressed:
@@ -74,6 +75,9 @@ func ParseCompressed(message []byte) (Compressed, error) {
 
 // AppendInflated appends the message inside to dst. It never inflates beyond the stated size.
 func (c Compressed) AppendInflated(dst []byte) ([]byte, error) {
+	if c.Header.Length < HeaderSize || c.Header.Length > MaxMessageSize {
+		return dst, malformed("no message inflates to %d bytes", c.Header.Length)
+	}
 	start, end := len(dst), len(dst)+int(c.Header.Length)
 	dst = appendHeader(slices.Grow(dst, end-start), c.Header.RequestID, c.Header.ResponseTo, c.Header.OpCode)
 	if !inflate(c.Compressor, dst[len(dst):end:end], c.data) {
@@ -135,25 +139,26 @@ func inflateZlib(dst, src []byte) bool {
 }
 
 // AppendCompressed appends a whole message, wrapped in an OP_COMPRESSED, to
-// dst. zlibLevel is from -1 to 9 and matters only to Zlib. A message that would
-// grow beyond MaxMessageSize is appended as it is.
-func AppendCompressed(dst, message []byte, c Compressor, zlibLevel int) []byte {
+// dst. A level of -1 is the compressor's default. Only Zlib has others, from 0
+// to 9. The message is appended as it is if c is unknown, or if it would grow
+// beyond MaxMessageSize.
+func AppendCompressed(dst, message []byte, c Compressor, level int) []byte {
 	start, payload := len(dst), message[HeaderSize:]
 	dst = appendHeader(dst, int32At(message, 4), int32At(message, 8), OpCompressed)
 	dst = append(appendInt32(appendInt32(dst, int32At(message, 12)), int32(len(payload))), byte(c))
-	if dst = deflate(dst, payload, c, zlibLevel); len(dst)-start > MaxMessageSize {
+	if dst = deflate(dst, payload, c, level); c > Zstd || len(dst)-start > MaxMessageSize {
 		return append(dst[:start], message...)
 	}
 	return endMessage(dst, start)
 }
 
-func deflate(dst, src []byte, c Compressor, zlibLevel int) []byte {
+func deflate(dst, src []byte, c Compressor, level int) []byte {
 	switch c {
 	case Snappy:
 		dst = slices.Grow(dst, s2.MaxEncodedLen(len(src)))
 		return dst[:len(dst)+len(s2.EncodeSnappy(dst[len(dst):cap(dst)], src))]
 	case Zlib:
-		return deflateZlib(dst, src, min(max(zlibLevel, zlib.DefaultCompression), zlib.BestCompression))
+		return deflateZlib(dst, src, min(max(level, zlib.DefaultCompression), zlib.BestCompression))
 	case Zstd:
 		return zstdEncoder().EncodeAll(src, dst)
 	}

@@ -59,6 +59,24 @@ func TestEveryZstdFrameStatesItsSize(t *testing.T) {
 	}
 }
 
+func TestAnUnknownCompressorIsNeitherWrittenNorRead(t *testing.T) {
+	message := opmsg.AppendMsg(nil, 7, 0, 0, doc("ping", 1))
+	if got := opmsg.AppendCompressed(nil, message, opmsg.Zstd+1, -1); !bytes.Equal(got, message) {
+		t.Errorf("got %x", got)
+	}
+	wrapped := opmsg.AppendCompressed(nil, message, opmsg.Noop, -1)
+	wrapped[compressedHeaderSize-1] = 4
+	refused, err := opmsg.ParseCompressed(wrapped)
+	if !errors.Is(err, opmsg.ErrMalformed) || refused.Header.RequestID != 7 {
+		t.Errorf("got %+v, %v", refused.Header, err)
+	}
+	for _, c := range []opmsg.Compressed{refused, {}} {
+		if got, err := c.AppendInflated(nil); err == nil || len(got) != 0 {
+			t.Errorf("%+v inflated to %x, %v", c, got, err)
+		}
+	}
+}
+
 func TestAFalseUncompressedSizeIsRefused(t *testing.T) {
 	eachCompressor(t, func(t *testing.T, c opmsg.Compressor, message []byte) {
 		compressed, size := opmsg.AppendCompressed(nil, message, c, -1), len(message)-opmsg.HeaderSize

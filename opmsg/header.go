@@ -4,7 +4,8 @@
 // Parsing borrows: a parsed value points into the message that it came from
 // and is valid for as long as those bytes are. Encoding appends. A parser takes
 // one whole message, header included, and checks every length in it, but not
-// the contents of its BSON documents.
+// the contents of its BSON documents. Every error wraps [ErrMalformed], and
+// comes with the fields that were read before the damage, or with zero values.
 package opmsg
 
 import (
@@ -52,6 +53,7 @@ var opCodeNames = map[OpCode]string{
 	OpCompressed: "OP_COMPRESSED", OpMsg: "OP_MSG",
 }
 
+// String returns a name such as "OP_MSG".
 func (op OpCode) String() string {
 	if name, ok := opCodeNames[op]; ok {
 		return name
@@ -90,8 +92,8 @@ func Length(b []byte) (int, error) {
 	return n, nil
 }
 
-// SetIDs overwrites the identifiers in a message's header. A checksum covers
-// them, so call StripChecksum first.
+// SetIDs overwrites the identifiers in a message's header. An OP_MSG's checksum
+// covers them, so call [StripChecksum] on one first.
 func SetIDs(message []byte, requestID, responseTo int32) {
 	putInt32(message[4:], requestID)
 	putInt32(message[8:], responseTo)

@@ -12,14 +12,14 @@ type Flags uint32
 
 // The defined flags. A reader must refuse any other among the low 16 bits.
 const (
-	ChecksumPresent Flags = 1 << 0
-	MoreToCome      Flags = 1 << 1
-	ExhaustAllowed  Flags = 1 << 16
-
-	requiredFlags Flags = 0xffff
+	ChecksumPresent Flags = 1 << 0  // a CRC-32C ends the message
+	MoreToCome      Flags = 1 << 1  // the sender goes on without waiting for an answer
+	ExhaustAllowed  Flags = 1 << 16 // the sender accepts several replies
 )
 
 const (
+	requiredFlags Flags = 0xffff
+
 	bodySection     = 0
 	sequenceSection = 1
 	checksumSize    = 4
@@ -55,8 +55,9 @@ type Msg struct {
 	sections []byte // all of them, the body included; nil when the body is alone
 }
 
-// ParseMsg parses an OP_MSG and verifies its checksum, if it has one. Flags is
-// set even when there is an error: it says whether the sender awaits a reply.
+// ParseMsg parses an OP_MSG and verifies its checksum, if it has one. It knows
+// the sections of kinds 0 and 1, and refuses any other. Flags is set even when
+// there is an error: it says whether the sender awaits a reply.
 func ParseMsg(message []byte) (Msg, error) {
 	f := fieldsOf(message, OpMsg)
 	m := Msg{Flags: Flags(f.int32("the flag word"))}
@@ -156,11 +157,6 @@ func StripChecksum(message []byte) []byte {
 	if flags&ChecksumPresent == 0 {
 		return message
 	}
-	SetFlags(message, flags&^ChecksumPresent)
+	putInt32(message[HeaderSize:], int32(flags&^ChecksumPresent))
 	return endMessage(message[:len(message)-checksumSize], 0)
-}
-
-// SetFlags overwrites the flags of an OP_MSG that has no checksum.
-func SetFlags(message []byte, flags Flags) {
-	putInt32(message[HeaderSize:], int32(flags))
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -121,6 +122,44 @@ func TestAQueryAndItsReplySurviveTheWire(t *testing.T) {
 	r, err := opmsg.ParseReply(wire)
 	if err != nil || r.Flags != opmsg.ReplyAwaitCapable || r.CursorID != 9 || r.StartingFrom != 3 || !bytes.Equal(opmsg.AppendReply(nil, 7, 0, r), wire) {
 		t.Errorf("got %+v, %v", r, err)
+	}
+}
+
+func TestOpcodesAndFlagsHaveTheDriversValues(t *testing.T) {
+	ours := []int{
+		int(opmsg.OpReply), int(opmsg.OpUpdate), int(opmsg.OpInsert), int(opmsg.OpGetMore), int(opmsg.OpDelete), int(opmsg.OpKillCursors),
+		int(opmsg.QueryTailable), int(opmsg.QuerySecondaryOK), int(opmsg.QueryOplogReplay), int(opmsg.QueryNoCursorTimeout),
+		int(opmsg.QueryAwaitData), int(opmsg.QueryExhaust), int(opmsg.QueryPartial),
+		int(opmsg.ReplyCursorNotFound), int(opmsg.ReplyQueryFailure), int(opmsg.ReplyAwaitCapable),
+		int(opmsg.ChecksumPresent), int(opmsg.MoreToCome), int(opmsg.ExhaustAllowed),
+	}
+	theirs := []int{
+		int(wiremessage.OpReply), int(wiremessage.OpUpdate), int(wiremessage.OpInsert), int(wiremessage.OpGetMore), int(wiremessage.OpDelete), int(wiremessage.OpKillCursors),
+		int(wiremessage.TailableCursor), int(wiremessage.SecondaryOK), int(wiremessage.OplogReplay), int(wiremessage.NoCursorTimeout),
+		int(wiremessage.AwaitData), int(wiremessage.Exhaust), int(wiremessage.Partial),
+		int(wiremessage.CursorNotFound), int(wiremessage.QueryFailure), int(wiremessage.AwaitCapable),
+		int(wiremessage.ChecksumPresent), int(wiremessage.MoreToCome), int(wiremessage.ExhaustAllowed),
+	}
+	if !slices.Equal(ours, theirs) {
+		t.Errorf("got  %v\nwant %v", ours, theirs)
+	}
+}
+
+func TestTheOldOpcodesHaveTheirFieldsInTheServersOrder(t *testing.T) {
+	ns, named, a, b := []byte("db.c"), []byte("db.c\x00"), doc("a", 1), doc("b", 2)
+	id := slices.Concat(word(9), word(1))
+	parses(t, opmsg.ParseInsert, frame(2002, word(1), named, a, b), opmsg.Insert{Namespace: ns, Documents: slices.Concat(a, b), ContinueOnError: true})
+	parses(t, opmsg.ParseUpdate, frame(2001, word(0), named, word(1), a, b), opmsg.Update{Namespace: ns, Selector: a, Update: b, Upsert: true})
+	parses(t, opmsg.ParseUpdate, frame(2001, word(0), named, word(2), a, b), opmsg.Update{Namespace: ns, Selector: a, Update: b, Multi: true})
+	parses(t, opmsg.ParseDelete, frame(2006, word(0), named, word(1), a), opmsg.Delete{Namespace: ns, Selector: a, Single: true})
+	parses(t, opmsg.ParseGetMore, frame(2005, word(0), named, word(5), id), opmsg.GetMore{Namespace: ns, NumberToReturn: 5, CursorID: 1<<32 + 9})
+	parses(t, opmsg.ParseKillCursors, frame(2007, word(0), word(2), id, word(3), word(0)), []int64{1<<32 + 9, 3})
+}
+
+func parses[T any](t *testing.T, parse func([]byte) (T, error), message []byte, want T) {
+	t.Helper()
+	if got, err := parse(message); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v; want %+v", got, err, want)
 	}
 }
 
