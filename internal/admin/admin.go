@@ -90,7 +90,7 @@ func (s *Server) Serve(router Router, reload func() error) {
 	s.router, s.reload = router, reload
 	context.AfterFunc(s.ctx, router.Subscribe(s.events.publish))
 	s.http.ErrorLog = zap.NewStdLog(s.log)
-	s.http.Handler = s.routes()
+	s.http.Handler = s.handler()
 	s.http.BaseContext = func(net.Listener) context.Context { return s.ctx }
 	s.http.ReadTimeout, s.http.IdleTimeout, s.http.MaxHeaderBytes = readTimeout, idleTimeout, 64<<10
 	s.log.Info("the admin port is open", zap.String("address", s.Address()))

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mongoroute/mongoroute/internal/metrics"
+	"github.com/mongoroute/mongoroute/internal/status"
 	"github.com/mongoroute/mongoroute/proxy"
 )
 
@@ -31,25 +32,48 @@ type pauseState struct {
 	Paused  bool   `json:"paused"`
 }
 
-func (s *Server) routes() http.Handler {
-	mux := http.NewServeMux()
-	open := func(method, path string, handler http.HandlerFunc) { mux.Handle(path, only(method, handler)) }
-	private := func(method, path string, handler http.HandlerFunc) {
-		mux.Handle(path, s.withToken(only(method, handler)))
+type route struct {
+	method, path string
+	open         bool // it needs no token
+	handler      http.HandlerFunc
+}
+
+func (s *Server) routes() []route {
+	snapshot := func() *status.Snapshot { return s.router.Status() }
+	return []route{
+		{"GET", "/healthz", true, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }},
+		{"GET", "/readyz", true, s.serveReadiness},
+		// The page's files hold no data: it asks for the token, and sends that with its calls.
+		{"GET", "/{$}", true, servePage},
+		{"GET", "/page/{file}", true, servePage},
+		{"GET", "/metrics", false, metrics.Handler(snapshot, s.http.ErrorLog).ServeHTTP},
+		{"GET", "/api/status", false, s.serveStatus},
+		{"GET", "/api/events", false, s.events.serve},
+		{"POST", "/api/clusters/{name}/pause", false, s.steer("pause", s.pause)},
+		{"POST", "/api/clusters/{name}/resume", false, s.steer("resume", s.resume)},
+		{"POST", "/api/clusters/{name}/switchover", false, s.steer("switchover", s.switchover)},
+		{"POST", "/api/reload", false, s.serveReload},
+		{"GET", "/debug/pprof/{profile...}", false, s.serveProfile},
 	}
-	open("GET", "/healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
-	open("GET", "/readyz", s.serveReadiness)
-	// The page's files hold no data: it asks for the token, and sends that with its calls.
-	open("GET", "/{$}", servePage)
-	open("GET", "/page/{file}", servePage)
-	private("GET", "/metrics", metrics.Handler(s.router.Status, s.http.ErrorLog).ServeHTTP)
-	private("GET", "/api/status", s.serveStatus)
-	private("GET", "/api/events", s.events.serve)
-	private("POST", "/api/clusters/{name}/pause", s.steer("pause", s.pause))
-	private("POST", "/api/clusters/{name}/resume", s.steer("resume", s.resume))
-	private("POST", "/api/clusters/{name}/switchover", s.steer("switchover", s.switchover))
-	private("POST", "/api/reload", s.serveReload)
-	private("GET", "/debug/pprof/{profile...}", s.serveProfile)
+}
+
+// Routes lists each route's method and path.
+func Routes() (patterns []string) {
+	for _, r := range new(Server).routes() {
+		patterns = append(patterns, r.method+" "+r.path)
+	}
+	return patterns
+}
+
+func (s *Server) handler() http.Handler {
+	mux := http.NewServeMux()
+	for _, r := range s.routes() {
+		handler := only(r.method, r.handler)
+		if !r.open {
+			handler = s.withToken(handler)
+		}
+		mux.Handle(r.path, handler)
+	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusNotFound, "there is no such route") })
 	return s.guard(mux)
 }

@@ -49,6 +49,20 @@ type key struct {
 	path string
 }
 
+// Keys describes each key in a line: its path, its choices, and its default or "required".
+func Keys() (lines []string) {
+	for _, k := range keysOf(reflect.TypeFor[Config](), "") {
+		line := k.path + " " + k.tag.Get("enum")
+		if value, ok := k.tag.Lookup("default"); ok {
+			line += " = " + value
+		} else if k.required {
+			line += " required"
+		}
+		lines = append(lines, strings.Join(strings.Fields(line), " "))
+	}
+	return lines
+}
+
 // keysOf lists every key under t, sections included, parents first.
 func keysOf(t reflect.Type, prefix string) []key {
 	var keys []key
