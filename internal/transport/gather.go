@@ -4,7 +4,7 @@ import "time"
 
 const (
 	gatherWindow = 100 * time.Millisecond
-	longestNap   = time.Millisecond
+	longestNap   = 3 * time.Millisecond
 	// A nap lasts this share of the time that the quicker replies take.
 	napShare = 4
 	// leastGathered replies must be due in a nap, or it would delay them for nothing.

@@ -13,7 +13,7 @@ func TestALoopNapsOnlyWhereThatServesSeveralAndNoCoreIsIdle(t *testing.T) {
 		took      []time.Duration // in turn
 		idleCores float64         // below 0: not known
 	}
-	saturated := load{100 * us, []time.Duration{6 * ms}, 0}
+	saturated := load{100 * us, []time.Duration{20 * ms}, 0}
 	for name, test := range map[string]struct {
 		load
 		least, most time.Duration
