@@ -15,6 +15,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/command"
 	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/panics"
 	"github.com/mongoroute/mongoroute/internal/proxyproto"
 	"github.com/mongoroute/mongoroute/internal/transport"
 	"github.com/mongoroute/mongoroute/opmsg"
@@ -115,10 +116,7 @@ func (a *arrival) prepare(timeout time.Duration) bool {
 	defer cancel()
 	raw := a.conn
 	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
-	err := a.readProxyHeader()
-	if err == nil {
-		err = a.secure(ctx)
-	}
+	err := a.shakeHands(ctx)
 	if !stop() {
 		err = errors.New("the handshake did not finish within limits.handshakeTimeout")
 	}
@@ -130,6 +128,14 @@ func (a *arrival) prepare(timeout time.Duration) bool {
 		a.log.Warn("closing a client", zap.String("client", addressOf(a.peer)), zap.Error(err))
 	}
 	return false
+}
+
+func (a *arrival) shakeHands(ctx context.Context) (err error) {
+	defer panics.Catch(&err)
+	if err := a.readProxyHeader(); err != nil {
+		return err
+	}
+	return a.secure(ctx)
 }
 
 func (a *arrival) readProxyHeader() error {

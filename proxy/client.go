@@ -104,6 +104,7 @@ func (c *client) proceed() {
 }
 
 func (c *client) Drained() {
+	defer c.contain()
 	if c.request != nil {
 		c.request.resumeStream()
 	} else {
@@ -117,6 +118,7 @@ func (c *client) Refuse(header opmsg.Header, cause error) {
 }
 
 func (c *client) Ended(cause error) {
+	defer c.contain()
 	if !hungUp(cause) {
 		c.log().Warn("closing a client", zap.Error(cause))
 	}

@@ -92,7 +92,7 @@ func (p *Proxy) roomFor(size int, overdraft *buffer.Overdraft) (buffer.Ref, bool
 func (c *client) awaitRoom(message buffer.Ref) {
 	c.inflating = true
 	c.router.loop.After(inflateRetry, func() {
-		defer c.conn.Contain()
+		defer c.contain()
 		defer message.Release()
 		if c.inflating = false; c.node.Listed() {
 			c.inflate(message)
@@ -153,12 +153,11 @@ func (u *upstream) awaitRoom(message buffer.Ref) {
 	u.inflating = true
 	u.conn.Hold()
 	u.router.loop.After(inflateRetry, func() {
-		defer u.conn.Contain()
 		defer message.Release()
 		if u.inflating = false; u.closed {
 			return
 		}
-		u.inflate(message)
+		u.request.contain(func() { u.inflate(message) })
 		r := u.request
 		awaitsReader := r != nil && r.history.Streamed && r.client.conn.Backlogged()
 		if !u.inflating && !awaitsReader {

@@ -63,11 +63,13 @@ func (r *request) lookUp(name auth.Name, then func(record)) {
 	unattended := r.unattended
 	r.unattended = true
 	r.router.cluster.directory.lookUp(r.router, name, func(rec record) {
-		if r.unattended, r.abandoned = unattended, r.client.gone; r.abandoned {
-			r.finish()
-		} else {
-			r.contain(func() { then(rec) })
-		}
+		r.contain(func() {
+			if r.unattended, r.abandoned = unattended, r.client.gone; r.abandoned {
+				r.finish()
+			} else {
+				then(rec)
+			}
+		})
 	})
 }
 

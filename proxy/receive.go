@@ -9,6 +9,7 @@ import (
 
 // Message is the first step of the path: receive.
 func (c *client) Message(message buffer.Ref) {
+	defer c.contain()
 	c.conn.Hold()
 	c.spoke, c.midway = true, false
 	header, _ := opmsg.ParseHeader(message.B) // the transport has checked it
@@ -30,8 +31,9 @@ func (c *client) dispatch(message buffer.Ref, header opmsg.Header) {
 
 // run starts on an OP_MSG.
 func (c *client) run(message buffer.Ref, unattended bool) {
-	r, err := c.router.begin(message, c.user)
+	r := c.router.begin(message, c.user)
 	r.client, c.request = c, r
+	err := r.parse()
 	r.unattended = unattended || r.cmd.Unacknowledged()
 	switch {
 	case err == nil:

@@ -28,6 +28,7 @@ type request struct {
 	arrived time.Duration
 	// unattended requests go on when their client leaves; the others are abandoned.
 	unattended, abandoned bool
+	scrapped              bool // by a panic; it is not reused, since a callback may still hold it
 
 	running bool // it counts in router.running
 	tally   tally
@@ -60,34 +61,40 @@ type request struct {
 	upstream *upstream    // set while a reply is outstanding
 }
 
-// begin makes a request of a whole OP_MSG.
-func (rt *router) begin(message buffer.Ref, as *user) (*request, *command.Error) {
+// begin makes a request of a whole OP_MSG, which is still to be parsed.
+func (rt *router) begin(message buffer.Ref, as *user) *request {
 	r := rt.newRequest()
 	r.router, r.user, r.node.Value = rt, as, r
 	r.id, r.arrived = rt.messageID(), rt.loop.Now()
 	r.message = rt.proxy.buffers.Keep(message)
 	rt.active++
+	return r
+}
+
+func (r *request) parse() *command.Error {
 	if err := r.cmd.Parse(r.message.B); err != nil {
-		return r, err
+		return err
 	}
 	r.message.B = r.cmd.Normalize(r.message.B, r.id)
 	r.history.Class = route.Classify(&r.cmd)
-	return r, nil
+	return nil
 }
 
 // call runs one of the proxy's own commands, on the given server if there is
 // one. callback gets the reply's body, valid during the call, exactly once.
 func (rt *router) call(as *user, body []byte, server string, callback func(reply []byte)) {
-	r, err := rt.begin(buffer.Borrow(opmsg.AppendMsg(nil, 0, 0, 0, body)), as)
-	r.callback = callback
-	if err != nil {
-		r.reject(err)
-		return
-	}
+	r := rt.begin(buffer.Borrow(opmsg.AppendMsg(nil, 0, 0, 0, body)), as)
+	r.callback = rt.guarded(callback)
 	if server != "" {
 		r.bind(server)
 	}
-	r.plan()
+	r.contain(func() {
+		if err := r.parse(); err != nil {
+			r.reject(err)
+		} else {
+			r.plan()
+		}
+	})
 }
 
 func (r *request) bind(server string) {
@@ -95,15 +102,6 @@ func (r *request) bind(server string) {
 	if r.deployment == nil {
 		r.deployment = r.router.view.deployment
 	}
-}
-
-// contain runs a step that something other than the request's own sockets has
-// set off. A panic in it closes the client, which would otherwise wait for good.
-func (r *request) contain(step func()) {
-	if r.client != nil {
-		defer r.client.conn.Contain()
-	}
-	step()
 }
 
 // wakeUp makes task the request's one timer.

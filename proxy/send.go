@@ -23,9 +23,9 @@ func (r *request) send(u *upstream) {
 	if r.history.Tried() {
 		r.countRetry()
 	}
-	r.adapt(&edits)
 	r.upstream, r.deployment = u, r.member.deployment
 	u.request, u.expect = r, r.id
+	r.adapt(&edits)
 	if edits.None() {
 		u.write(r.message)
 	} else {
@@ -46,15 +46,14 @@ func (r *request) stillWanted(u *upstream, edits *command.Edits) bool {
 	if r.cmd.MaxTime != 0 {
 		edits.MaxTime = r.deadline() - r.router.loop.Now()
 	}
-	switch {
-	case left:
-		r.finish()
-	case r.cmd.MaxTime != 0 && edits.MaxTime <= 0:
-		r.fail(command.MaxTimeMSExpired, "operation exceeded time limit while it waited for a server")
-	default:
+	if !left && (r.cmd.MaxTime == 0 || edits.MaxTime > 0) {
 		return true
 	}
-	u.slot.Release()
+	if u.slot.Release(); left {
+		r.finish()
+	} else {
+		r.fail(command.MaxTimeMSExpired, "operation exceeded time limit while it waited for a server")
+	}
 	return false
 }
 

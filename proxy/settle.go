@@ -55,11 +55,6 @@ func (r *request) settle(message buffer.Ref, reply *command.Reply) {
 	}
 }
 
-// settleLoss deals with an attempt whose connection has closed under it.
-func (r *request) settleLoss(cause error) {
-	r.contain(func() { r.settleFailure(route.Unknown, cause) })
-}
-
 // settleFailure deals with an attempt that ended with no reply.
 func (r *request) settleFailure(outcome route.Outcome, cause error) {
 	r.history.Record(outcome)

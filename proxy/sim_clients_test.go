@@ -29,7 +29,9 @@ func (s *simulation) addClient() {
 	loop := s.random.IntN(len(s.loops))
 	c.conn = &simConn{loop: s.loops[loop], received: c.receive, slow: s.oneIn(3), hungUp: func() {
 		if !c.gone {
-			s.fail("the proxy closed a client")
+			if c.gone, s.closed = true, s.closed+1; s.closed > s.panics {
+				s.fail("the proxy has closed %d clients after %d panics", s.closed, s.panics)
+			}
 		}
 		s.connected--
 	}}

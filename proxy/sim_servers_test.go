@@ -131,9 +131,15 @@ func (s *simSet) apply(effects sdam.Effects) {
 }
 
 func (s *simSet) Description() *sdam.Description         { return s.machine.Description() }
-func (s *simSet) ReportError(e sdam.AppError)            { s.apply(s.machine.ReportError(e)) }
 func (s *simSet) Interrupt(address string, cause error)  { s.apply(s.machine.Interrupt(address, cause)) }
 func (s *simSet) watch(_ context.Context, notify func()) { s.changed = notify; s.RequestCheck() }
+
+func (s *simSet) ReportError(e sdam.AppError) {
+	if e.Phase == sdam.Established { // the others are reported off the loops
+		s.stumble(2)
+	}
+	s.apply(s.machine.ReportError(e))
+}
 
 func (s *simSet) ReportHandshake(address string, generation uint64, hello bson.Raw) {
 	s.apply(s.machine.ReportHandshake(generation, sdam.ParseHello(address, hello)))

@@ -29,10 +29,10 @@ type simulation struct {
 	cluster  *cluster
 	listener *listener
 
-	clients                 []*simClient
-	connected, lastOp, sent int
-	believed                map[int]int // how often a write ran, by its reply
-	outcomes                map[bool]int
+	clients                         []*simClient
+	connected, closed, lastOp, sent int
+	believed                        map[int]int // how often a write ran, by its reply
+	outcomes                        map[bool]int
 }
 
 func newSimulation(t *testing.T, seed uint64) *simulation {
@@ -79,6 +79,7 @@ func (s *simulation) run() {
 	defer s.proxy.cancel()
 	const arrivals = 400 * time.Millisecond
 	faults := s.random.IntN(8)
+	s.mined = faults > 0 && s.oneIn(5)
 	for range 1 + s.random.IntN(8) {
 		s.after(5*time.Millisecond, func() { s.within(arrivals, s.addClient) })
 	}
@@ -158,19 +159,20 @@ func (s *simulation) checkCounters() {
 	for _, n := range snapshot.Refused {
 		refused += n
 	}
-	if ended != uint64(s.sent) || failed != refused {
+	dropped := s.panics > 0 && ended < uint64(s.sent) // what a closed client had sent ahead
+	if ended != uint64(s.sent) && !dropped || failed != refused {
 		s.fail("%d requests were sent and %d ended; %d failed, for %d reasons", s.sent, ended, failed, refused)
 	}
 }
 
 func TestUnderFaultsEveryRequestEndsOnceAndNoWriteRunsTwice(t *testing.T) {
-	var succeeded, failed int
+	var succeeded, failed, panics int
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		s := newSimulation(t, seed)
 		s.run()
-		succeeded, failed = succeeded+s.outcomes[true], failed+s.outcomes[false]
+		succeeded, failed, panics = succeeded+s.outcomes[true], failed+s.outcomes[false], panics+s.panics
 	}
-	if t.Logf("%d requests succeeded and %d failed", succeeded, failed); *seeds >= 100 && (failed == 0 || succeeded < 4*failed) {
+	if t.Logf("%d requests succeeded and %d failed, with %d panics", succeeded, failed, panics); *seeds >= 100 && (failed == 0 || panics == 0 || succeeded < 4*failed) {
 		t.Error("the runs no longer mix success with failure")
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"io"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -22,6 +23,9 @@ type world struct {
 	agenda agenda
 	order  int
 	loops  []*simLoop
+
+	mined  bool // panics are planted
+	panics int
 }
 
 type event struct {
@@ -56,6 +60,23 @@ func (w *world) within(limit time.Duration, run func()) {
 }
 
 func (w *world) oneIn(n int) bool { return w.random.IntN(n) == 0 }
+
+type plantedPanic struct{}
+
+// stumble panics now and then, as a bug at that place would.
+func (w *world) stumble(rarity int) {
+	if w.mined && w.oneIn(rarity) {
+		w.panics++
+		panic(plantedPanic{})
+	}
+}
+
+func (w *world) Recovered(cause any) bool {
+	if cause != nil && cause != (plantedPanic{}) {
+		w.fail("%v\n%s", cause, debug.Stack())
+	}
+	return cause != nil
+}
 
 func (w *world) runUntil(done func() bool) {
 	for !done() {
@@ -173,6 +194,8 @@ func (c *simConn) Send(message buffer.Ref) {
 	if c.ended || c.peerGone {
 		return
 	}
+	c.loop.stumble(50)
+	defer c.loop.stumble(50)
 	if c.partial = append(c.partial, message.B...); len(c.partial) < lengthOf(c.partial) {
 		return
 	}
@@ -194,7 +217,6 @@ func (c *simConn) Hold()             { c.held = true }
 func (c *simConn) Resume()           { c.held = false; c.deliver() }
 func (c *simConn) PeerGone() bool    { return c.peerGone || c.ended }
 func (c *simConn) LimitMessages(int) {}
-func (c *simConn) Contain()          {} // a panic fails the test
 func (c *simConn) Detach() error     { c.detached = true; return nil }
 
 func (c *simConn) Attach(loop transport.Loop) {

@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/mongoroute/mongoroute/internal/auth"
+	"github.com/mongoroute/mongoroute/internal/panics"
 	"github.com/mongoroute/mongoroute/internal/transport"
 	"github.com/mongoroute/mongoroute/internal/uri"
 	"github.com/mongoroute/mongoroute/internal/wire"
@@ -65,8 +66,8 @@ func (s *sockets) establish(parent context.Context, u *upstream) (net.Conn, erro
 		}
 		_ = conn.Close()
 	}
-	// One user's failed login says nothing about the server.
-	if parent.Err() == nil && !errors.Is(err, auth.ErrRejected) {
+	// One user's failed login says nothing about the server, and nor does a bug here.
+	if parent.Err() == nil && !errors.Is(err, auth.ErrRejected) && !errors.Is(err, panics.Err) {
 		s.topology.ReportError(appError(u, phase, err))
 	}
 	return nil, err
@@ -81,7 +82,8 @@ func appError(u *upstream, phase sdam.Phase, err error) sdam.AppError {
 }
 
 // shakeHands says hello and logs in. It returns how far it came.
-func (s *sockets) shakeHands(ctx context.Context, conn *wire.Conn, u *upstream) (sdam.Phase, error) {
+func (s *sockets) shakeHands(ctx context.Context, conn *wire.Conn, u *upstream) (_ sdam.Phase, err error) {
+	defer panics.Catch(&err)
 	credential, fields := u.member.deployment.credentialOf(u.user), wire.OfferCompressors(s.options.Compressors)
 	if credential != nil {
 		fields = append(fields, credential.HelloFields()...)
@@ -103,12 +105,16 @@ func (s *sockets) shakeHands(ctx context.Context, conn *wire.Conn, u *upstream) 
 
 // probe counts any reply as an answer, even an error.
 func (s *sockets) probe(ctx context.Context, address string, done func(error)) {
-	go func() {
-		conn, err := s.options.Dial(ctx, address)
-		if err == nil {
-			_, err = wire.NewConn(conn).Command(ctx, wire.Handshake(s.options.AppName))
-			_ = conn.Close()
-		}
-		done(err)
-	}()
+	go func() { done(s.sayHello(ctx, address)) }()
+}
+
+func (s *sockets) sayHello(ctx context.Context, address string) (err error) {
+	defer panics.Catch(&err)
+	conn, err := s.options.Dial(ctx, address)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = wire.NewConn(conn).Command(ctx, wire.Handshake(s.options.AppName))
+	return err
 }

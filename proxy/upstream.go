@@ -10,6 +10,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/buffer"
 	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/internal/panics"
 	"github.com/mongoroute/mongoroute/internal/pool"
 	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/internal/transport"
@@ -36,7 +37,6 @@ type upstream struct {
 	inflating   bool        // a compressed reply waits for memory
 
 	request *request // whose reply is outstanding
-	serving *client  // while a reply is being settled
 	expect  int32    // the responseTo of that reply
 }
 
@@ -107,9 +107,10 @@ func (u *upstream) Message(message buffer.Ref) {
 		u.loggedOut()
 		return
 	}
-	u.serving = r.client
-	r.settle(message, &reply)
-	u.serving = nil
+	r.contain(func() { r.settle(message, &reply) })
+	if u.request == nil && u.slot.Lent() { // a panic came before it was given back
+		u.Close(panics.Err)
+	}
 }
 
 func (u *upstream) parse(reply *command.Reply, header opmsg.Header, message []byte) error {
@@ -138,19 +139,17 @@ func (u *upstream) Drained() {}
 
 // Ended tells discovery of a connection that broke under a request, and only then decides.
 func (u *upstream) Ended(cause error) {
-	if c := u.serving; c != nil { // a panic has left its request half settled, and u may have the next by now
-		u.serving = nil
-		c.conn.Close()
-	}
 	r := u.detachRequest()
 	u.Close(cause)
 	if r == nil {
 		return
 	}
-	if !errors.Is(cause, transport.ErrPanic) {
-		u.report(sdam.AppError{Err: cause})
-	}
-	r.settleLoss(fmt.Errorf("lost the connection to %s: %w", u.member.address, cause))
+	r.contain(func() {
+		if !errors.Is(cause, panics.Err) {
+			u.report(sdam.AppError{Err: cause})
+		}
+		r.settleFailure(route.Unknown, fmt.Errorf("lost the connection to %s: %w", u.member.address, cause))
+	})
 }
 
 func (u *upstream) report(e sdam.AppError) {
@@ -163,7 +162,9 @@ func (u *upstream) report(e sdam.AppError) {
 func (u *upstream) cut(cause error) {
 	r := u.detachRequest()
 	u.Close(cause)
-	r.settleLoss(fmt.Errorf("closed the connection to %s: %w", u.member.address, cause))
+	r.contain(func() {
+		r.settleFailure(route.Unknown, fmt.Errorf("closed the connection to %s: %w", u.member.address, cause))
+	})
 }
 
 func (u *upstream) detachRequest() *request {

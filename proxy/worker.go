@@ -40,6 +40,9 @@ func (w *worker) newRequest() *request {
 }
 
 func (w *worker) recycle(r *request) {
+	if r.scrapped {
+		return
+	}
 	*r = request{}
 	if len(w.spare) < maxSpareRequests {
 		w.spare = append(w.spare, r)

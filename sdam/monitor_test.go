@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/mongoroute/mongoroute/internal/panics"
 )
 
 const a, b, c = "a:1", "b:1", "c:1"
@@ -425,4 +427,21 @@ func TestAFaultReadsTheSameFromEveryLocalPort(t *testing.T) {
 		got := describeFailure(err, time.Second)
 		expect(t, "the error", []any{got, errors.Is(got, err)}, "["+want+" true]")
 	}
+}
+
+func TestAPanicInACheckCostsOnlyThatCheck(t *testing.T) {
+	mine := func(_ *fakeServer, config *Config) {
+		dial, once := config.Dial, new(sync.Once)
+		config.Dial = func(ctx context.Context, address string) (net.Conn, error) {
+			once.Do(func() { panic("planted") })
+			return dial(ctx, address)
+		}
+	}
+	withRig(t, mine, func(r rig) {
+		if err := r.server().Err; !errors.Is(err, panics.Err) {
+			r.Errorf("the error is %v", err)
+		}
+		advance(11 * time.Second)
+		r.expectState("RSPrimary {1 true 0}")
+	})
 }

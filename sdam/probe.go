@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/mongoroute/mongoroute/internal/bsonwalk"
+	"github.com/mongoroute/mongoroute/internal/panics"
 	"github.com/mongoroute/mongoroute/internal/wire"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
@@ -37,7 +38,13 @@ type answer struct {
 }
 
 // ask runs one check. It may be awaited only if version is set.
-func (p *probe) ask(ctx context.Context, awaited bool) answer {
+func (p *probe) ask(ctx context.Context, awaited bool) (a answer) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			a = answer{server: Server{Address: p.address, Err: panics.Describe(cause)}}
+			p.close()
+		}
+	}()
 	var wait time.Duration
 	if awaited {
 		wait = p.config.HeartbeatFrequency
@@ -52,7 +59,7 @@ func (p *probe) ask(ctx context.Context, awaited bool) answer {
 		start = time.Now()
 		reply, err = p.exchange(ctx, command, awaited)
 	}
-	a := answer{reply: bson.Raw(reply), elapsed: time.Since(start)}
+	a = answer{reply: bson.Raw(reply), elapsed: time.Since(start)}
 	if err != nil {
 		a.server = Server{Address: p.address, Err: describeFailure(err, p.config.ConnectTimeout+wait)}
 	} else {

@@ -14,6 +14,7 @@ type Code int32
 
 // The codes that the proxy makes or looks for.
 const (
+	InternalError                 Code = 1
 	BadValue                      Code = 2
 	HostUnreachable               Code = 6
 	Unauthorized                  Code = 13
@@ -57,7 +58,7 @@ const (
 
 // codeNames are for the errors that the proxy makes.
 var codeNames = map[Code]string{
-	BadValue: "BadValue", HostUnreachable: "HostUnreachable", Unauthorized: "Unauthorized", TypeMismatch: "TypeMismatch",
+	InternalError: "InternalError", BadValue: "BadValue", HostUnreachable: "HostUnreachable", Unauthorized: "Unauthorized", TypeMismatch: "TypeMismatch",
 	ProtocolError: "ProtocolError", AuthenticationFailed: "AuthenticationFailed", IllegalOperation: "IllegalOperation",
 	InvalidBSON: "InvalidBSON", CursorNotFound: "CursorNotFound", MaxTimeMSExpired: "MaxTimeMSExpired",
 	CommandNotFound: "CommandNotFound", InvalidNamespace: "InvalidNamespace", ShutdownInProgress: "ShutdownInProgress",

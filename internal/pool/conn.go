@@ -45,6 +45,9 @@ func (c *Conn) Loop() int { return c.shard.index }
 // User returns whom c is, or is to be, logged in as.
 func (c *Conn) User() User { return c.shard.pool.user }
 
+// Lent reports whether c is a borrower's to give back.
+func (c *Conn) Lent() bool { return c.state == lent }
+
 // Connected reports that the dial has succeeded.
 func (c *Conn) Connected() {
 	if c.state != dialing {

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mongoroute/mongoroute/internal/buffer"
+	"github.com/mongoroute/mongoroute/internal/panics"
 )
 
 // conn is kept small, because every idle client has one.
@@ -44,7 +45,7 @@ func (c *conn) watch(want interest) {
 
 // serve gives the socket its turn. An earlier socket's turn may have changed what it is watched for.
 func (c *conn) serve(ready interest) {
-	defer c.Contain()
+	defer c.contain()
 	if ready&c.watched&writable != 0 {
 		c.flush()
 	}
@@ -90,7 +91,7 @@ func (c *conn) end(cause error) {
 
 func (c *conn) endLater(cause error) {
 	c.loop.Post(func() {
-		defer c.Contain()
+		defer c.contain()
 		c.end(cause)
 	})
 }
@@ -115,10 +116,10 @@ func (c *conn) Close() {
 	}
 }
 
-func (c *conn) Contain() {
-	if cause := recover(); cause != nil {
-		c.loop.logPanic(cause)
-		c.loop.run(func() { c.abort(ErrPanic) })
+// contain, deferred, makes a panic end this connection and nothing else.
+func (c *conn) contain() {
+	if c.loop.Recovered(recover()) {
+		c.loop.run(func() { c.abort(panics.Err) })
 		c.loop.run(c.Close)
 	}
 }
@@ -133,7 +134,7 @@ func (c *conn) patience() time.Duration {
 
 func (c *conn) after(delay time.Duration, task func()) Timer {
 	return c.loop.After(delay, func() {
-		defer c.Contain()
+		defer c.contain()
 		task()
 	})
 }

@@ -56,7 +56,7 @@ func takeDescriptor(raw net.Conn) (int32, error) {
 }
 
 func (c *conn) start(open func(Conn) Handler) {
-	defer c.Contain()
+	defer c.contain()
 	c.join(c.loop)
 	if c.tls != nil {
 		c.tls.records.conn = c

@@ -2,12 +2,13 @@ package transport
 
 import (
 	"errors"
-	"fmt"
 	"runtime"
 	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
+
+	"github.com/mongoroute/mongoroute/internal/panics"
 )
 
 // loop is one goroutine that waits for its sockets, and runs tasks between their turns.
@@ -118,16 +119,15 @@ func (l *loop) release() {
 
 func (l *loop) Now() time.Duration { return time.Since(l.engine.epoch) }
 
-// run keeps a panic from ending the process. A task that serves a connection defers its Contain.
+// run keeps a panic from ending the process. A task that serves a connection defers its contain.
 func (l *loop) run(task func()) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			l.logPanic(cause)
-		}
-	}()
+	defer func() { l.Recovered(recover()) }()
 	task()
 }
 
-func (l *loop) logPanic(cause any) {
-	l.engine.log.Error("recovered from a panic; please report it", zap.String("panic", fmt.Sprint(cause)), zap.Stack("stack"))
+func (l *loop) Recovered(cause any) bool {
+	if cause != nil {
+		l.engine.log.Error("recovered from a panic", zap.Error(panics.Describe(cause)))
+	}
+	return cause != nil
 }

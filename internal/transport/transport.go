@@ -26,6 +26,8 @@ type Loop interface {
 	// then, so it must not be called on a loop. After an error, open has not
 	// run and the socket is closed.
 	Enroll(socket Socket, open func(Conn) Handler) error
+	// Recovered takes what recover returned, and logs and reports a panic.
+	Recovered(cause any) bool
 }
 
 // Timer is a task that waits for its time.
@@ -42,7 +44,7 @@ type Socket struct {
 	Server bool
 }
 
-// Conn is a socket on a loop. Only Resume, Close and Contain call back into its Handler.
+// Conn is a socket on a loop. Only Resume and Close call back into its Handler.
 type Conn interface {
 	// Send writes message, keeping what the socket does not take at once. A
 	// failure shows as Ended.
@@ -65,9 +67,6 @@ type Conn interface {
 	Attach(loop Loop)
 	// Close drops whatever is unsent or undelivered, and calls Closed.
 	Close()
-	// Contain, deferred, makes a panic end this connection and nothing else. It
-	// is for work on its behalf in a task, a timer or another's Handler.
-	Contain()
 }
 
 // Handler receives what happens on a Conn.
@@ -89,9 +88,8 @@ type Refuser interface {
 	Refuse(header opmsg.Header, cause error)
 }
 
-// Causes that Ended can report, besides the socket's own errors and opmsg.ErrMalformed.
+// Causes that Ended can report, besides the socket's own errors, opmsg.ErrMalformed and panics.Err.
 var (
-	ErrPanic      = errors.New("internal error")
 	ErrTooLarge   = errors.New("message too large")
 	ErrHalfSent   = errors.New("a half-sent message was not completed in time")
 	ErrNotReading = errors.New("the peer does not read its replies and buffer memory is short")

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mongoroute/mongoroute/internal/buffer"
+	"github.com/mongoroute/mongoroute/internal/panics"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
 
@@ -278,7 +279,7 @@ func TestAPanicCostsOneConnection(t *testing.T) {
 	r.on(0, func() { e.before = func() { panic("planted") } })
 	sent := messages(20)
 	_, err := doomed.Write(sent)
-	if r.must(err); !errors.Is(<-e.ended, ErrPanic) {
+	if r.must(err); !errors.Is(<-e.ended, panics.Err) {
 		t.Error("the panic was not reported")
 	}
 	_, err = other.Write(sent)
