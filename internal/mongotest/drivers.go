@@ -22,13 +22,27 @@ func (i Interpreter) Run(ctx context.Context, script string, args ...string) err
 
 // PyMongo returns a Python with a current driver.
 func PyMongo(ctx context.Context) (Interpreter, error) {
-	bin, err := Conda(ctx, "pymongo", "pymongo=4.18.2")
-	return Interpreter{Path: filepath.Join(bin, "python"), Env: []string{"PYTHONNOUSERSITE=1", "PYTHONPATH="}}, err
+	return pythonWith(ctx, "pymongo", "pymongo=4.18.2")
 }
 
 // NodeDriver returns a Node.js with a current driver.
 func NodeDriver(ctx context.Context) (Interpreter, error) {
 	return nodeWith(ctx, "node-driver", "node")
+}
+
+// OldPyMongo returns a Python with PyMongo 3.2.
+func OldPyMongo(ctx context.Context) (Interpreter, error) {
+	return pythonWith(ctx, "pymongo-3.2", "pymongo=3.2.2", "python=2.7")
+}
+
+// OldNodeDrivers returns a Node.js with the drivers 2.2 and 3.7, as the modules mongodb2 and mongodb3.
+func OldNodeDrivers(ctx context.Context) (Interpreter, error) {
+	return nodeWith(ctx, "node-old-drivers", "oldnode")
+}
+
+func pythonWith(ctx context.Context, name string, packages ...string) (Interpreter, error) {
+	bin, err := Conda(ctx, name, packages...)
+	return Interpreter{Path: filepath.Join(bin, "python"), Env: []string{"PYTHONNOUSERSITE=1", "PYTHONPATH="}}, err
 }
 
 // nodeWith installs, as the tool name, the modules that a folder of the end-to-end tests lists.

@@ -3,8 +3,6 @@ package mongotest
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -40,13 +38,7 @@ func StartHAProxy(ctx context.Context, config string) (*HAProxy, error) {
 	}
 	h, path := &HAProxy{process: process, Address: process.port.Address}, filepath.Join(process.dir.path, "haproxy.cfg")
 	h.args = []string{"-db", "-f", path}
-	h.ready = func(ctx context.Context) error {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", h.Address)
-		if err != nil {
-			return fmt.Errorf("haproxy does not listen yet: %w", err)
-		}
-		return conn.Close()
-	}
+	h.ready = h.accepts
 	if err = os.WriteFile(path, []byte(strings.ReplaceAll(config, "$LISTEN", h.Address)), 0o600); err == nil {
 		err = h.Start(ctx)
 	}

@@ -12,8 +12,14 @@ import (
 	"sync"
 )
 
-// DefaultVersion is installed when no mongod is at hand. 4.2.15, 5.0.3 and 8.3.7 work too.
-const DefaultVersion = "8.0.23"
+const (
+	// DefaultVersion is installed when no mongod is at hand. 5.0.3 and the two below work too.
+	DefaultVersion = "8.0.23"
+	// OldVersion still speaks the old opcodes, to compare the proxy's translation with.
+	OldVersion = "4.2.15"
+	// NewVersion can share a replica set with DefaultVersion.
+	NewVersion = "8.3.7"
+)
 
 // MongoDB is an installed server.
 type MongoDB struct {

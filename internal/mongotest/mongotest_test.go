@@ -147,3 +147,18 @@ func TestAToolThatManyAskForIsInstalledOnce(t *testing.T) {
 		t.Errorf("installed %d times", n)
 	}
 }
+
+func TestASpreadCollectionHasDocumentsOnTwoShards(t *testing.T) {
+	t.Parallel()
+	cluster := Use(t, StartSharded, ShardedOptions{Shards: 2})
+	must(t, cluster.Spread(t.Context(), "d", "c"))
+	_, err := cluster.Mongos[0].Command(t.Context(), "d", Doc("insert", "c", "documents", bson.A{Doc("_id", 0), Doc("_id", 1), Doc("_id", 2)}))
+	must(t, err)
+	for i, want := range []int64{1, 2} {
+		reply, err := cluster.Shards[i].Members()[0].Command(t.Context(), "d", Doc("count", "c"))
+		must(t, err)
+		if n := reply.Lookup("n").AsInt64(); n != want {
+			t.Errorf("shard %d has %d documents, want %d", i, n, want)
+		}
+	}
+}

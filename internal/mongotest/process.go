@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -98,6 +99,15 @@ func (p *process) Start(ctx context.Context) error {
 		return fmt.Errorf("%w:\n%s", err, tail(p.Log()))
 	}
 	return nil
+}
+
+// accepts is the readiness of a program that serves as soon as it listens.
+func (p *process) accepts(ctx context.Context) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", p.port.Address)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
 }
 
 func (p *process) launch() error {

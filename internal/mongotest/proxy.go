@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -62,13 +61,6 @@ func StartProxy(ctx context.Context, options ProxyOptions) (_ *Proxy, err error)
 	return p, nil
 }
 
-func (p *Proxy) accepts(ctx context.Context) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", p.Address)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
-}
 
 // WriteConfig replaces the config file, as ProxyOptions.Config describes it.
 func (p *Proxy) WriteConfig(text string) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -20,6 +21,8 @@ type ReplicaSetOptions struct {
 	Members []Member
 	// ElectionTimeout is 2 s unless set. Give a set that must keep its primary on a busy machine a long one.
 	ElectionTimeout time.Duration
+	// Unchained has the secondaries copy from the primary alone, so that stopping one does not stop another.
+	Unchained bool
 
 	sharded, configServer bool
 }
@@ -31,6 +34,8 @@ type Member struct {
 	Settings bson.M
 	// Args are added to its command line.
 	Args []string
+	// Version replaces the set's. The first member must have the oldest, since it decides the set's features.
+	Version string
 }
 
 // ReplicaSet is a running replica set.
@@ -70,7 +75,9 @@ func StartReplicaSet(ctx context.Context, options ReplicaSetOptions) (*ReplicaSe
 }
 
 func (r *ReplicaSet) startMember(ctx context.Context, member Member) (*Server, error) {
-	return startMongod(ctx, r.options.Options, append([]string{"--replSet", r.Name, "--oplogSize", "512"}, member.Args...)...)
+	options := r.options.Options
+	options.Version = cmp.Or(member.Version, options.Version)
+	return startMongod(ctx, options, append([]string{"--replSet", r.Name, "--oplogSize", "512"}, member.Args...)...)
 }
 
 func (r *ReplicaSet) initiate(ctx context.Context) error {
@@ -79,7 +86,7 @@ func (r *ReplicaSet) initiate(ctx context.Context) error {
 		entries = append(entries, member.entry(i, r.members[i]))
 	}
 	config := Doc("_id", r.Name, "members", entries, "configsvr", r.options.configServer, "settings", Doc(
-		"electionTimeoutMillis", r.options.ElectionTimeout.Milliseconds(), "heartbeatIntervalMillis", 500))
+		"electionTimeoutMillis", r.options.ElectionTimeout.Milliseconds(), "heartbeatIntervalMillis", 500, "chainingAllowed", !r.options.Unchained))
 	if err := r.members[0].Admin(ctx, Doc("replSetInitiate", config)); err != nil {
 		return err
 	}
@@ -98,9 +105,7 @@ func (m Member) entry(id int, s *Server) bson.M {
 	if m.Tags != nil {
 		entry["tags"] = m.Tags
 	}
-	for key, value := range m.Settings {
-		entry[key] = value
-	}
+	maps.Copy(entry, m.Settings)
 	return entry
 }
 

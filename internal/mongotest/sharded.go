@@ -6,6 +6,8 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
 // ShardedOptions describe a sharded cluster. The zero value has one shard and one mongos.
@@ -36,16 +38,53 @@ func StartSharded(ctx context.Context, options ShardedOptions) (*Sharded, error)
 		c.Shards[i], err = StartReplicaSet(ctx, options.set("shard"+strconv.Itoa(i), "--shardsvr"))
 		return err
 	})
-	for i := 0; err == nil && i < len(c.Shards); i++ {
-		err = c.Mongos[0].Admin(ctx, Doc("addShard", c.Shards[i].seed()))
-	}
 	if err == nil {
-		err = c.Mongos[0].createRoot(ctx)
+		err = c.assemble(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
+}
+
+// assemble gives each shard a zone of its own name, and lets no data move unasked.
+func (c *Sharded) assemble(ctx context.Context) error {
+	var commands []bson.D
+	for _, shard := range c.Shards {
+		commands = append(commands, Doc("addShard", shard.seed()), Doc("addShardToZone", shard.Name, "zone", shard.Name))
+	}
+	if err := c.admin(ctx, append(commands, Doc("balancerStop", 1))...); err != nil {
+		return err
+	}
+	return c.Mongos[0].createRoot(ctx)
+}
+
+func (c *Sharded) admin(ctx context.Context, commands ...bson.D) error {
+	for _, command := range commands {
+		if err := c.Mongos[0].Admin(ctx, command); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Spread makes a collection whose documents are on the first shard if their _id is below 1, and else on the last.
+func (c *Sharded) Spread(ctx context.Context, database, collection string) error {
+	name := database + "." + collection
+	zone := func(shard *ReplicaSet, from, to any) bson.D {
+		return Doc("updateZoneKeyRange", name, "min", Doc("_id", from), "max", Doc("_id", to), "zone", shard.Name)
+	}
+	err := c.admin(ctx, Doc("enableSharding", database),
+		zone(c.Shards[0], bson.MinKey{}, 1), zone(c.Shards[len(c.Shards)-1], 1, bson.MaxKey{}),
+		Doc("shardCollection", name, "key", Doc("_id", 1)))
+	if err != nil {
+		return err
+	}
+	// A router or a shard that first heard of the collection in a transaction would abort that.
+	return together(len(c.Mongos), func(i int) error {
+		_, err := c.Mongos[i].Command(ctx, database, Doc("find", collection))
+		return err
+	})
 }
 
 func (c *Sharded) startRouters(ctx context.Context, options ShardedOptions) (err error) {

@@ -16,13 +16,14 @@ func main() {
 	_, pythonErr := mongotest.PyMongo(ctx)
 	_, nodeErr := mongotest.NodeDriver(ctx)
 	_, oldServerErr := mongotest.FindMongoDB(ctx, mongotest.OldVersion)
+	_, newServerErr := mongotest.FindMongoDB(ctx, mongotest.NewVersion)
 	_, oldPythonErr := mongotest.OldPyMongo(ctx)
 	_, oldNodeErr := mongotest.OldNodeDrivers(ctx)
 	_, mongooseErr := mongotest.Mongoose(ctx)
 	_, shellErr := mongotest.Mongosh(ctx)
 	_, toolsErr := mongotest.DatabaseTools(ctx)
 	_, browserErr := mongotest.Browser(ctx)
-	if err := errors.Join(browserErr, serverErr, pythonErr, nodeErr, oldServerErr, oldPythonErr, oldNodeErr, mongooseErr, shellErr, toolsErr); err != nil {
+	if err := errors.Join(browserErr, serverErr, pythonErr, nodeErr, oldServerErr, newServerErr, oldPythonErr, oldNodeErr, mongooseErr, shellErr, toolsErr); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
