@@ -40,6 +40,9 @@ func checkAccounts(h *history, s state) {
 		due[e.From] -= e.N
 		due[e.To] += e.N
 	}
+	if len(s.accounts) != accountCount {
+		h.violate(lost, "there are %d accounts, not %d", len(s.accounts), accountCount)
+	}
 	for _, account := range s.accounts {
 		if account.N != due[account.ID] {
 			h.violate(lost, "account %s holds %d, and its transfers come to %d", account.ID, account.N, due[account.ID])

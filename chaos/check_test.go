@@ -2,6 +2,7 @@ package main
 
 import (
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 )
@@ -19,10 +20,14 @@ func sound() (*history, state) {
 		read("", 0), write("late", unsure, 10), write("a", applied, 20), write("never", unsure, 30),
 		write("refused", notApplied, 40), read("a", 50), read("late", 60),
 	}
-	return h, state{
+	s := state{
 		ledger:   []entry{{ID: "done", N: 1}, {ID: "ran", N: 1}, {ID: "moved", N: 1, From: "0", To: "1"}},
 		accounts: []entry{{ID: "0", N: -1}, {ID: "1", N: 1}},
 	}
+	for id := len(s.accounts); id < accountCount; id++ {
+		s.accounts = append(s.accounts, entry{ID: strconv.Itoa(id)})
+	}
+	return h, s
 }
 
 func TestASoundHistoryPasses(t *testing.T) {
@@ -43,6 +48,7 @@ func TestEachKindOfDamageIsFound(t *testing.T) {
 		"an acknowledged write is gone": {func(h *history, _ *state) { h.beliefs["did not"] = applied }, lost},
 		"a refused write is there":      {func(h *history, _ *state) { h.beliefs["ran"] = notApplied }, misreported},
 		"half a transfer":               {func(_ *history, s *state) { s.accounts[1].N = 0 }, lost},
+		"an account is gone":            {func(_ *history, s *state) { s.accounts = s.accounts[1:] }, lost},
 		"a gap in the change stream":    {func(h *history, _ *state) { h.events = h.events[1:] }, lost},
 		"a repeat in the change stream": {func(h *history, _ *state) { h.events = append(h.events, "done") }, repeated},
 		"an event was rolled back":      {func(h *history, _ *state) { h.events = append(h.events, "did not") }, lost},

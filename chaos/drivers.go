@@ -33,13 +33,23 @@ type entry struct {
 // driver is what the workers ask of a driver. Every write waits for a majority, and every update is an upsert.
 type driver interface {
 	insert(ctx context.Context, collection string, document object) error
-	update(ctx context.Context, collection, id string, change object, multi bool) error
+	// update returns the _id that the reply says was inserted, if any.
+	update(ctx context.Context, collection, id string, change object, multi bool) (upserted any, err error)
 	modify(ctx context.Context, collection, id string, change object) (entry, error)
 	// readLatest is linearizable. It returns the zero entry if there is none.
 	readLatest(ctx context.Context, collection, id string) (entry, error)
-	// scan reads a collection in order, in small batches.
-	scan(ctx context.Context, collection string, fromSecondary bool, each func(entry)) error
+	// scan reads the documents that have one value, in order and in small batches.
+	scan(ctx context.Context, collection, value string, fromSecondary bool, each func(entry)) error
+	// identity asks the server whose connection it is.
+	identity(ctx context.Context) (identity, error)
 	close()
+}
+
+// identity is the reply to connectionStatus.
+type identity struct {
+	AuthInfo struct {
+		Users []struct{ User string } `bson:"authenticatedUsers"`
+	} `bson:"authInfo"`
 }
 
 const batchSize = 7
@@ -64,13 +74,17 @@ func (c *current) insert(ctx context.Context, collection string, document object
 	return err
 }
 
-func (c *current) update(ctx context.Context, collection, id string, change object, multi bool) (err error) {
+func (c *current) update(ctx context.Context, collection, id string, change object, multi bool) (_ any, err error) {
+	var result *mongo.UpdateResult
 	if multi {
-		_, err = c.db.Collection(collection).UpdateMany(ctx, object{"_id": id}, change, options.UpdateMany().SetUpsert(true))
+		result, err = c.db.Collection(collection).UpdateMany(ctx, object{"_id": id}, change, options.UpdateMany().SetUpsert(true))
 	} else {
-		_, err = c.db.Collection(collection).UpdateByID(ctx, id, change, options.UpdateOne().SetUpsert(true))
+		result, err = c.db.Collection(collection).UpdateByID(ctx, id, change, options.UpdateOne().SetUpsert(true))
 	}
-	return err
+	if err != nil {
+		return nil, err
+	}
+	return result.UpsertedID, nil
 }
 
 func (c *current) modify(ctx context.Context, collection, id string, change object) (after entry, err error) {
@@ -87,12 +101,12 @@ func (c *current) readLatest(ctx context.Context, collection, id string) (found 
 	return found, err
 }
 
-func (c *current) scan(ctx context.Context, collection string, fromSecondary bool, each func(entry)) error {
+func (c *current) scan(ctx context.Context, collection, value string, fromSecondary bool, each func(entry)) error {
 	from := options.Collection()
 	if fromSecondary {
 		from.SetReadPreference(readpref.SecondaryPreferred())
 	}
-	cursor, err := c.db.Collection(collection, from).Find(ctx, object{}, options.Find().SetSort(bson.M{"_id": 1}).SetBatchSize(batchSize))
+	cursor, err := c.db.Collection(collection, from).Find(ctx, object{"value": value}, options.Find().SetSort(bson.M{"_id": 1}).SetBatchSize(batchSize))
 	if err != nil {
 		return err
 	}
@@ -107,7 +121,12 @@ func (c *current) scan(ctx context.Context, collection string, fromSecondary boo
 	return cursor.Err()
 }
 
-// old is mgo, which retries nothing and speaks the old opcodes.
+func (c *current) identity(ctx context.Context) (reply identity, err error) {
+	err = c.db.RunCommand(ctx, object{"connectionStatus": 1}).Decode(&reply)
+	return reply, err
+}
+
+// old is mgo, which retries nothing and sends its commands in OP_QUERY.
 type old struct {
 	session *mgo.Session
 	// lastError makes writes as the oldest programs do: unacknowledged, with a getLastError after each.
@@ -142,27 +161,32 @@ func (o *old) mended(err error) error {
 	return err
 }
 
-func (o *old) acknowledged(err error) error {
+// acknowledged returns what getLastError says was upserted, if it has to be asked.
+func (o *old) acknowledged(err error) (upserted any, _ error) {
 	if err != nil || !o.lastError {
-		return o.mended(err)
+		return nil, o.mended(err)
 	}
 	var last mgo.LastError
 	err = o.session.DB(database).Run(mgobson.D{{Name: "getLastError", Value: 1}, {Name: "w", Value: "majority"}}, &last)
 	if err != nil { // whatever its words, they are about the question and not about the write
-		return o.mended(fmt.Errorf("getLastError failed with %T", err))
+		return nil, o.mended(fmt.Errorf("getLastError failed with %T", err))
 	}
 	if last.Err != "" {
-		return &last
+		return nil, &last
 	}
-	return nil
+	return last.UpsertedId, nil
 }
 
 func (o *old) insert(_ context.Context, collection string, document object) error {
-	return o.acknowledged(o.in(collection).Insert(document))
+	_, err := o.acknowledged(o.in(collection).Insert(document))
+	return err
 }
 
-func (o *old) update(_ context.Context, collection, id string, change object, _ bool) error {
-	_, err := o.in(collection).UpsertId(id, change)
+func (o *old) update(_ context.Context, collection, id string, change object, _ bool) (any, error) {
+	info, err := o.in(collection).UpsertId(id, change)
+	if err == nil && !o.lastError {
+		return info.UpsertedId, nil
+	}
 	return o.acknowledged(err)
 }
 
@@ -194,12 +218,22 @@ func (o *old) readLatest(_ context.Context, collection, id string) (found entry,
 	return found, o.mended(err)
 }
 
-func (o *old) scan(_ context.Context, collection string, _ bool, each func(entry)) error {
-	iterator := o.in(collection).Find(nil).Sort("_id").Batch(batchSize).Iter()
+func (o *old) identity(context.Context) (reply identity, err error) {
+	err = o.session.DB(database).Run("connectionStatus", &reply)
+	return reply, o.mended(err)
+}
+
+func (o *old) scan(_ context.Context, collection, value string, fromSecondary bool, each func(entry)) error {
+	session := o.session.Copy()
+	defer session.Close()
+	if fromSecondary {
+		session.SetMode(mgo.SecondaryPreferred, true)
+	}
+	iterator := o.in(collection).With(session).Find(object{"value": value}).Sort("_id").Batch(batchSize).Iter()
 	for e := (entry{}); iterator.Next(&e); {
 		each(e)
 	}
-	return o.mended(iterator.Close())
+	return iterator.Close()
 }
 
 func isDuplicate(err error) bool { return mongo.IsDuplicateKeyError(err) || mgo.IsDup(err) }

@@ -50,23 +50,23 @@ type step struct {
 
 // newSchedule goes through all kinds in a new order each time, so that a short run has them all too.
 func newSchedule(seed uint64, length int, only string) ([]step, error) {
-	kinds := slices.Clone(faults)
+	chosen := slices.Clone(faults)
 	if only != "" {
-		kinds = nil
+		chosen = nil
 		for name := range strings.SplitSeq(only, ",") {
 			i := slices.Index(faultNames(), name)
 			if i < 0 {
 				return nil, fmt.Errorf("there is no fault %q; there are %s", name, strings.Join(faultNames(), ", "))
 			}
-			kinds = append(kinds, faults[i])
+			chosen = append(chosen, faults[i])
 		}
 	}
 	order, schedule := rand.New(rand.NewPCG(seed, 0)), make([]step, length)
 	for i := range schedule {
-		if i%len(kinds) == 0 {
-			order.Shuffle(len(kinds), func(a, b int) { kinds[a], kinds[b] = kinds[b], kinds[a] })
+		if i%len(chosen) == 0 {
+			order.Shuffle(len(chosen), func(a, b int) { chosen[a], chosen[b] = chosen[b], chosen[a] })
 		}
-		schedule[i] = step{kinds[i%len(kinds)], rand.New(rand.NewPCG(seed, uint64(i+1)))}
+		schedule[i] = step{chosen[i%len(chosen)], rand.New(rand.NewPCG(seed, uint64(i+1)))}
 	}
 	return schedule, nil
 }
@@ -163,10 +163,24 @@ func loseReplies(ctx context.Context, s *scene) error {
 		return err
 	}
 	s.relays[primary].Mute()
-	time.Sleep(10 * workerPause)
-	s.linger(500 * time.Millisecond)
-	s.relays[primary].Cut()
-	return nil
+	defer s.relays[primary].Cut()
+	before := int64(-1)
+	err = mongotest.Wait(ctx, "a write to be applied", func(ctx context.Context) error {
+		reply, err := primary.Command(ctx, database, mongotest.Doc("count", ledger, "$readPreference", mongotest.Doc("mode", "nearest")))
+		if err != nil {
+			return err
+		}
+		n := reply.Lookup("n").AsInt64()
+		if before < 0 {
+			before = n
+		}
+		if n == before {
+			return errors.New("the ledger has not grown")
+		}
+		return nil
+	})
+	s.linger(time.Second)
+	return err
 }
 
 func halfOpen(ctx context.Context, s *scene) error {

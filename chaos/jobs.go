@@ -10,7 +10,7 @@ import (
 const (
 	ledger    = "ledger"    // each write makes a document of its own, whose n says how often it ran
 	registers = "registers" // a few documents that all read and write
-	shelf     = "shelf"     // never changes
+	shelf     = "shelf"     // never changes; each worker has documents of its own there
 	accounts  = "accounts"
 )
 
@@ -25,6 +25,7 @@ var (
 	commonJobs = []job{
 		{"insert", insert}, {"increment", increment}, {"findAndModify", modify},
 		{"register write", writeRegister}, {"register read", readRegister}, {"register read", readRegister}, {"cursor", scan},
+		{"identity", checkIdentity},
 	}
 	// The proxy can give these no number, so it must never send them twice.
 	manyJobs = []job{{"update of many", incrementMany}}
@@ -47,8 +48,14 @@ func incrementMany(ctx context.Context, w *worker) error { return w.addOne(ctx, 
 
 func (w *worker) addOne(ctx context.Context, multi bool) error {
 	id := w.newName()
-	err := w.driver.update(ctx, ledger, id, addOne, multi)
-	w.history.believe(id, beliefOf(err))
+	upserted, err := w.driver.update(ctx, ledger, id, addOne, multi)
+	switch w.history.believe(id, beliefOf(err)); {
+	case err != nil, upserted == id:
+	case upserted == nil: // the reply is to a second run, or to another client
+		w.history.violate(misreported, "the upsert of %s was said to have made no document", id)
+	default:
+		w.history.violate(misdirected, "the upsert of %s was answered with %v", id, upserted)
+	}
 	return err
 }
 
@@ -71,7 +78,7 @@ func (w *worker) register() (key int, id string) {
 func writeRegister(ctx context.Context, w *worker) error {
 	key, id := w.register()
 	a := access{key: key, write: true, value: w.newName(), began: w.history.now()}
-	err := w.driver.update(ctx, registers, id, object{"$set": object{"value": a.value}}, false)
+	_, err := w.driver.update(ctx, registers, id, object{"$set": object{"value": a.value}}, false)
 	a.belief, a.end = beliefOf(err), w.history.now()
 	w.history.record(func() { w.history.accesses = append(w.history.accesses, a) })
 	return err
@@ -95,14 +102,25 @@ func readRegister(ctx context.Context, w *worker) error {
 // scan may end early with an error, but never skip or repeat.
 func scan(ctx context.Context, w *worker) error {
 	due := 0
-	err := w.driver.scan(ctx, shelf, w.random.IntN(2) == 0, func(e entry) {
-		if e.N != due {
+	err := w.driver.scan(ctx, shelf, w.name, w.random.IntN(2) == 0, func(e entry) {
+		if e.Value != w.name {
+			w.history.violate(misdirected, "%s's cursor gave a document of %s", w.name, e.Value)
+		} else if e.N != due {
 			w.history.violate(disordered, "%s's cursor gave document %d where %d was due", w.name, e.N, due)
 		}
 		due = e.N + 1
 	})
 	if err == nil && due != shelfSize {
 		w.history.violate(lost, "%s's cursor ended after %d of %d documents, with no error", w.name, due, shelfSize)
+	}
+	return err
+}
+
+// checkIdentity finds a request that ran on another user's connection.
+func checkIdentity(ctx context.Context, w *worker) error {
+	reply, err := w.driver.identity(ctx)
+	if got := reply.AuthInfo.Users; err == nil && (len(got) != 1 || got[0].User != w.user) {
+		w.history.violate(misdirected, "%s was taken for %v", w.name, got)
 	}
 	return err
 }

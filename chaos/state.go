@@ -24,8 +24,13 @@ func directly(ctx context.Context, r *rig, do func(*mongo.Database) error) error
 
 func populate(ctx context.Context, r *rig) error {
 	var books, balances []object
-	for n := range shelfSize {
-		books = append(books, object{"_id": fmt.Sprintf("%03d", n), "n": n})
+	for _, user := range users {
+		for _, kind := range kinds {
+			owner := workerName(kind.name, user)
+			for n := range shelfSize {
+				books = append(books, object{"_id": fmt.Sprintf("%s-%03d", owner, n), "n": n, "value": owner})
+			}
+		}
 	}
 	for n := range accountCount {
 		balances = append(balances, object{"_id": fmt.Sprint(n), "n": 0})

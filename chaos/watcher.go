@@ -83,7 +83,7 @@ func (w *watcher) finish(ctx context.Context) error {
 		w.driver.close()
 	}()
 	return mongotest.Wait(ctx, "the change stream to catch up", func(ctx context.Context) error {
-		if err := w.driver.update(ctx, ledger, lastEntry, addOne, false); err != nil {
+		if _, err := w.driver.update(ctx, ledger, lastEntry, addOne, false); err != nil {
 			return err
 		}
 		select {
