@@ -16,7 +16,7 @@ var errands = []func(*visitor){
 		v.run("getMore", v.cursor(findSome...), "collection", collection)
 	},
 	func(v *visitor) { // in mid-message
-		message := opmsg.AppendMsg(nil, 1, 0, 0, body("insert", collection, "pad", make([]byte, 300_000)))
+		message := opmsg.AppendMsg(nil, 1, 0, 0, body("insert", collection, "documents", bson.A{doc("pad", make([]byte, 300_000))}))
 		v.write(message[:len(message)/2])
 	},
 	func(v *visitor) { v.send(0, increment...) },       // in mid-write
@@ -34,6 +34,7 @@ var errands = []func(*visitor){
 		rand.Read(id)
 		in := []any{"lsid", doc("id", bson.Binary{Subtype: bson.TypeBinaryUUID, Data: id}), "txnNumber", int64(1), "autocommit", false}
 		v.run(slices.Concat(findSome, in, []any{"startTransaction", true})...)
+		v.run(slices.Concat([]any{"insert", collection, "documents", bson.A{doc()}}, in)...)
 	},
 	func(v *visitor) { // while it waits for a hello
 		version := v.run("hello", 1).Lookup("topologyVersion")

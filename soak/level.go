@@ -9,7 +9,6 @@ import (
 	"os"
 	"regexp"
 	"strconv"
-	"time"
 
 	"github.com/mongoroute/mongoroute/internal/admin"
 )
@@ -34,6 +33,14 @@ func (l level) idle() error {
 	return nil
 }
 
+// busy keeps idle from passing only because the proxy has stopped counting.
+func (l level) busy() error {
+	if min(l.pooled, l.cursors, l.transactions) == 0 {
+		return fmt.Errorf("just after its visitors, the proxy admits to only %v", l)
+	}
+	return nil
+}
+
 // heapSlack covers tables and spare lists, which keep the size of their busiest moment.
 const heapSlack = 1_000_000
 
@@ -45,6 +52,9 @@ func (l level) backTo(start level) error {
 }
 
 func (r *rig) level(ctx context.Context) (l level, err error) {
+	if err := r.readProcess(&l); err != nil { // first, or it would count the sockets of the calls below
+		return l, err
+	}
 	snapshot, _, err := admin.NewClient(r.admin, "").Status(ctx, patience)
 	if err != nil {
 		return l, err
@@ -56,7 +66,7 @@ func (r *rig) level(ctx context.Context) (l level, err error) {
 			l.pooled += m.Pool.Idle + m.Pool.Busy + m.Pool.Connecting + m.Pool.Waiting
 		}
 	}
-	return l, errors.Join(r.readRuntime(ctx, &l), r.readProcess(&l))
+	return l, r.readRuntime(ctx, &l)
 }
 
 // readRuntime collects garbage twice, since a sync.Pool outlasts one collection.
@@ -68,7 +78,6 @@ func (r *rig) readRuntime(ctx context.Context, l *level) error {
 }
 
 func (r *rig) readProcess(l *level) error {
-	time.Sleep(20 * time.Millisecond) // the admin port's own sockets close meanwhile
 	open, openErr := os.ReadDir(fmt.Sprintf("/proc/%d/fd", r.proxy.Pid()))
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.proxy.Pid()))
 	l.descriptors = len(open)

@@ -5,6 +5,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -55,11 +56,26 @@ func run(ctx context.Context, s settings, out io.Writer) (err error) {
 // warmUp lets the proxy make what it makes once: tables, counters and spare objects.
 const warmUp = 10 * time.Second
 
-func soak(ctx context.Context, r *rig, duration time.Duration, out io.Writer) error {
+// baseline returns the level of a proxy that has had visitors, and is at rest.
+func baseline(ctx context.Context, r *rig) (level, error) {
 	if _, err := visit(ctx, r, warmUp); err != nil {
-		return err
+		return level{}, err
 	}
-	start, err := settle(ctx, r, level.idle)
+	last, err := r.level(ctx)
+	if err = cmp.Or(err, last.busy()); err != nil {
+		return last, err
+	}
+	return settle(ctx, r, func(now level) error {
+		steady := now.goroutines == last.goroutines && now.descriptors == last.descriptors
+		if last = now; !steady { // or the end would be allowed what was still closing
+			return errors.New("its goroutines or descriptors are still changing")
+		}
+		return now.idle()
+	})
+}
+
+func soak(ctx context.Context, r *rig, duration time.Duration, out io.Writer) error {
+	start, err := baseline(ctx, r)
 	if err != nil {
 		return err
 	}
@@ -78,7 +94,7 @@ func soak(ctx context.Context, r *rig, duration time.Duration, out io.Writer) er
 	}
 	end, err := settle(ctx, r, func(now level) error { return errors.Join(now.idle(), now.backTo(start)) })
 	fmt.Fprintf(out, "at the end:    %v\n", end)
-	return err
+	return errors.Join(err, r.untouched(ctx))
 }
 
 func settle(ctx context.Context, r *rig, settled func(level) error) (now level, err error) {

@@ -16,6 +16,7 @@ import (
 const (
 	database, collection = "soak", "c"
 	password             = "soak-password"
+	documentCount        = 100
 	userCount            = 5
 	memoryCap            = 512_000_000
 )
@@ -27,6 +28,7 @@ var doc = mongotest.Doc
 type rig struct {
 	dir           string
 	authority     *mongotest.Authority
+	server        *mongotest.Server
 	proxy         *mongotest.Proxy
 	secure, admin string
 	undo          []func() error
@@ -67,16 +69,25 @@ func (r *rig) startServer(ctx context.Context) (uri string, err error) {
 		return "", err
 	}
 	r.undo = append(r.undo, set.Close)
-	server := set.Members()[0]
+	r.server = set.Members()[0]
 	var documents bson.A
-	for id := range 100 {
+	for id := range documentCount {
 		documents = append(documents, doc("_id", id, "pad", make([]byte, 10_000)))
 	}
-	_, err = server.Command(ctx, database, doc("insert", collection, "documents", documents))
+	_, err = r.server.Command(ctx, database, doc("insert", collection, "documents", documents))
 	for i := range userCount {
-		err = errors.Join(err, server.CreateUser(ctx, database, userName(i), password, "readWrite"))
+		err = errors.Join(err, r.server.CreateUser(ctx, database, userName(i), password, "readWrite"))
 	}
 	return set.URI() + "&maxIdleTimeMS=3000", err
+}
+
+// untouched finds an insert that ran although its message or its transaction was left unfinished.
+func (r *rig) untouched(ctx context.Context) error {
+	reply, err := r.server.Command(ctx, database, doc("count", collection, "query", doc("_id", doc("$exists", true))))
+	if n, _ := reply.Lookup("n").AsInt64OK(); err == nil && n != documentCount {
+		return fmt.Errorf("the collection has %d documents, not %d", n, documentCount)
+	}
+	return err
 }
 
 const config = `

@@ -78,11 +78,16 @@ func visitOnce(ctx context.Context, r *rig) error {
 		v.socket = tls.Client(raw, r.authority.ClientConfig())
 	}
 	v.conn = wire.NewConn(v.socket)
-	if rand.IntN(20) == 0 { // before a handshake or a login is through
+	if rand.IntN(20) == 0 { // in mid-handshake
 		_, err := raw.Write([]byte{0x16, 3})
 		return err
 	}
-	if v.run("hello", 1, "client", doc("application", doc("name", fmt.Sprint(rand.Int())))); secure && v.err == nil {
+	v.run("hello", 1, "client", doc("application", doc("name", fmt.Sprint(rand.Int()))))
+	if secure && rand.IntN(10) == 0 { // in mid-login
+		v.run("saslStart", 1, "mechanism", "SCRAM-SHA-256", "payload", []byte("n,,n="+userName(rand.IntN(userCount))+",r=nonce"))
+		return v.err
+	}
+	if secure && v.err == nil {
 		v.err = accounts[rand.IntN(userCount)].LogIn(ctx, v.conn, nil)
 	}
 	errands[rand.IntN(len(errands))](v)
@@ -123,5 +128,8 @@ func (v *visitor) run(pairs ...any) bson.Raw {
 
 func (v *visitor) cursor(pairs ...any) int64 {
 	id, _ := v.run(pairs...).Lookup("cursor", "id").Int64OK()
+	if id == 0 && v.err == nil {
+		v.err = fmt.Errorf("%s left no cursor open", pairs[0])
+	}
 	return id
 }
