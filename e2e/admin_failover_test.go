@@ -36,7 +36,7 @@ func (w *watched) startWrites(s failoverSet) (repeated, lost *client) {
 	s.block(w.app, failoverIncrement(0))
 	repeated.send(failoverIncrement(0)...)
 	lost.send(failoverIncrementAll()...)
-	w.awaitRunning(s.primary(w.t), "q", 2)
+	w.awaitUpdates(s.primary(w.t), 2)
 	return repeated, lost
 }
 
@@ -78,7 +78,7 @@ func adminShowsACrash(t *testing.T, s failoverSet) {
 	equal(t, "failed", got.sum("requests_total", "outcome=failed"), got.sum("requests_refused_total"))
 	adminAwaitEvent(t, events, old.Address, "Unknown")
 	adminAwaitEvent(t, events, next.Address, "RSPrimary")
-	mentions(t, w.subcommand(0, "status"), "FAILOVER", old.Address+"  "+next.Address)
+	mentions(t, w.do("status"), "FAILOVER", old.Address+"  "+next.Address)
 	w.browse("failover", old.Address, next.Address)
 	must(t, old.Start(t.Context()))
 }
@@ -100,12 +100,12 @@ func adminAwaitEvent(t *testing.T, events *bufio.Scanner, address, role string) 
 func adminShowsASwitchover(t *testing.T, s failoverSet) {
 	w := watch(t, s.URI()+failoverPatience, "")
 	w.awaitMetric(1, "cluster_writable")
-	w.subcommand(0, "pause")
+	w.do("pause")
 	c := w.dial()
 	c.send(insertOf(doc())...)
 	w.awaitMetric(1, "requests_held_total", "reason=paused")
-	printed := w.subcommand(0, "switchover", "--timeout", "1m")
-	w.subcommand(0, "resume")
+	printed := w.do("switchover", "--timeout", "1m")
+	w.do("resume")
 	accepted(t, c.reply())
 	f := w.onlyFailover()
 	mentions(t, printed, "now "+s.primary(t).Address, "was "+f.From)

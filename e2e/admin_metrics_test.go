@@ -67,7 +67,8 @@ func TestEveryRequestIsCountedOnceAndTheReasonsAddUp(t *testing.T) {
 
 func TestGaugesFollowCursorsTransactionsAndPools(t *testing.T) {
 	t.Parallel()
-	w := watch(t, replicaSet(t).URI()+"&maxPoolSize=1", "")
+	w := watch(t, anyPrimary(t).URI()+"&maxPoolSize=1", "")
+	w.spread()
 	w.seed(3)
 	c, x := w.dial(), newTransaction()
 	cursor := cursorID(t, c.ok("find", coll, "batchSize", 1))
@@ -79,10 +80,10 @@ func TestGaugesFollowCursorsTransactionsAndPools(t *testing.T) {
 	w.awaitMetric(0, "open_cursors")
 	w.awaitMetric(0, "open_transactions")
 
-	release := w.occupy(member(t, east), 1)
+	release := w.occupy(w.primary(), 1)
 	waits := w.scrape().sum("pool_waits_total")
 	c.send("find", coll)
-	w.awaitMetric(1, "pool_waiting_requests", "member="+member(t, east).Address)
+	w.awaitMetric(1, "pool_waiting_requests", "member="+w.primary().Address)
 	w.awaitMetric(1, "pool_connections", "state=busy")
 	w.awaitMetric(2, "running_requests")
 	release()
@@ -94,7 +95,7 @@ func TestGaugesFollowCursorsTransactionsAndPools(t *testing.T) {
 
 func TestClientsCannotGrowTheMetricsOrTheStatus(t *testing.T) {
 	t.Parallel()
-	w := watch(t, standalone(t).URI(), "")
+	w := watch(t, anyServer(t).URI(), "")
 	visit := func(i int) {
 		name := fmt.Sprint("chosen", i)
 		c := w.introduce(name+strings.Repeat("x", 5000), name).on(name)
@@ -119,10 +120,12 @@ func TestClientsCannotGrowTheMetricsOrTheStatus(t *testing.T) {
 
 func TestASlowRequestIsLoggedWithoutItsContents(t *testing.T) {
 	t.Parallel()
-	w := watch(t, replicaSet(t).URI(), "log: {slowRequests: 1ms}")
+	w := watch(t, anyCluster(t), "log: {slowRequests: 1ms}")
 	c := w.introduce("checkout", "raw")
-	refused(t, c.run("find", "orders", "filter", doc("SECRET", "SECRET"), "comment", "SECRET", "$readPreference", secondaryIn("nowhere"), "maxTimeMS", 50))
-	refused(t, c.run("SECRET", "SECRET", "$readPreference", secondaryIn("nowhere"), "maxTimeMS", 50))
+	w.do("pause") // which makes any request slow
+	refused(t, c.run("find", "orders", "filter", doc("SECRET", "SECRET"), "comment", "SECRET", "maxTimeMS", 50))
+	refused(t, c.run("SECRET", "SECRET", "maxTimeMS", 50))
+	w.do("resume")
 	c.ok(failoverMajority(insertOf(doc("SECRET", "SECRET")))...)
 	c.ok("isMaster", 1) // the loop has logged what came before
 	must(t, w.proxy.Stop())
@@ -136,21 +139,21 @@ func TestStatusPrintsTablesOrJSONAndNoControlCharacter(t *testing.T) {
 	w := watch(t, replicaSet(t).URI(), "")
 	w.introduce("shop\x1b[2J\n", "raw").ok(insertOf(doc())...)
 	w.awaitMetric(3, "member_up")
-	tables := strings.Join(strings.Fields(w.subcommand(0, "status")), " ")
+	tables := strings.Join(strings.Fields(w.do("status")), " ")
 	mentions(t, tables, "Cluster main: ReplicaSetWithPrimary", member(t, east).Address+" RSPrimary", member(t, west).Address+" RSSecondary",
 		"insert 1 0 0", `shop\x1b[2J\n raw 1.0 1`)
 	var snapshot status.Snapshot
-	must(t, json.Unmarshal([]byte(w.subcommand(0, "status", "--json")), &snapshot))
+	must(t, json.Unmarshal([]byte(w.do("status", "--json")), &snapshot))
 	equal(t, "application", snapshot.Clusters[0].Applications[0].Name, "shop\x1b[2J\n")
-	mentions(t, w.subcommand(1, "pause", "mian"), `no such cluster as "mian"`, "main")
+	w.begin("pause", "mian").fails(`no such cluster as "mian"`, "main")
 }
 
 func TestTheAdminPortShowsNoSecret(t *testing.T) {
 	t.Parallel()
-	w := watch(t, mongotest.WithAccount(standalone(t).URI(), "nobody", "SECRET"), "log: {level: debug}", "auth: {mode: shared}")
+	w := watch(t, mongotest.WithAccount(anyServer(t).URI(), "nobody", "SECRET"), "log: {level: debug}", "auth: {mode: shared}")
 	refused(t, w.dial().run("find", coll, "filter", doc("SECRET", 1)))
 	equal(t, "refused logins", w.scrape().sum("requests_refused_total", "reason=login"), 1)
-	for _, shown := range []string{w.get("/metrics"), w.get("/api/status"), w.subcommand(0, "status"), w.proxy.Log()} {
+	for _, shown := range []string{w.get("/metrics"), w.get("/api/status"), w.do("status"), w.proxy.Log()} {
 		equal(t, "a secret is in "+shown, strings.Contains(shown, "SECRET") || strings.Contains(shown, adminToken), false)
 	}
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -17,9 +16,7 @@ func (w *watched) browse(scenario string, args ...string) {
 	w.t.Helper()
 	browser, err := mongotest.Browser(w.t.Context())
 	must(w.t, err)
-	ctx, cancel := context.WithTimeout(w.t.Context(), 4*patience)
-	defer cancel()
-	done := make(chan error, 1)
+	ctx, done := bounded(w.t), make(chan error, 1)
 	go func() {
 		done <- browser.Run(ctx, "testdata/browser/page.js", append([]string{scenario, "http://" + w.admin, adminToken}, args...)...)
 	}()
@@ -38,7 +35,7 @@ const adminMarkup = `<img src=x onerror="document.title='run'"><b>&amp;`
 func TestTheStatusPageAsksForItsTokenAndShowsNamesAsText(t *testing.T) {
 	t.Parallel()
 	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{Members: []mongotest.Member{{Tags: map[string]string{"dc": adminMarkup}}}})
-	w := watch(t, set.URI(), "  - {name: second, uri: '"+standalone(t).URI()+"'}")
+	w := watch(t, set.URI(), "  - {name: second, uri: '"+anyServer(t).URI()+"'}")
 	w.introduce(adminMarkup, adminMarkup)
 	equal(t, "an idle cluster has a null for a list", strings.Contains(w.get("/api/status"), "null"), false)
 	w.browse("names", adminMarkup)
@@ -46,7 +43,7 @@ func TestTheStatusPageAsksForItsTokenAndShowsNamesAsText(t *testing.T) {
 
 func TestABrowserLetsNoOtherOriginReadOrSteer(t *testing.T) {
 	t.Parallel()
-	w := watch(t, standalone(t).URI(), "")
+	w := watch(t, anyServer(t).URI(), "")
 	must(t, w.proxy.Stop())
 	w.options.Env = nil // with no token, only the guard stands in the way
 	w.app = w.secondInstance()

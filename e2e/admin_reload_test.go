@@ -8,19 +8,19 @@ import (
 
 func TestAReloadChangesTheLogLevelUnlessTheFileIsBad(t *testing.T) {
 	t.Parallel()
-	w := watch(t, standalone(t).URI(), "log: {level: error}")
+	w := watch(t, anyServer(t).URI(), "log: {level: error}")
 	rewrite := func(log string) {
 		must(t, w.proxy.WriteConfig(strings.Replace(w.options.Config, "{level: error}", log, 1)))
 	}
 	pausesLogged := func() int {
-		w.subcommand(0, "pause")
-		w.subcommand(0, "resume")
+		w.do("pause")
+		w.do("resume")
 		return strings.Count(w.proxy.Log(), "INFO paused")
 	}
 	rewrite("{level: info, slowRequest: 1s}")
-	mentions(t, w.subcommand(1, "reload"), "config.yaml:5", "did you mean slowRequests?")
+	w.begin("reload").fails("config.yaml:5", "did you mean slowRequests?")
 	rewrite("{level: info, format: json}")
-	mentions(t, w.subcommand(1, "reload"), "need a restart: log.format")
+	w.begin("reload").fails("need a restart: log.format")
 	equal(t, "pauses logged at error", pausesLogged(), 0)
 
 	rewrite("{level: info}")
@@ -29,6 +29,6 @@ func TestAReloadChangesTheLogLevelUnlessTheFileIsBad(t *testing.T) {
 	equal(t, "pauses logged at info", pausesLogged(), 1)
 
 	rewrite("{level: warn}")
-	w.subcommand(0, "reload")
+	w.do("reload")
 	equal(t, "pauses logged at warn", pausesLogged(), 1)
 }

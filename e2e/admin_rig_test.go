@@ -1,13 +1,10 @@
 package e2e
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -19,33 +16,46 @@ import (
 
 const adminToken = "a token"
 
-// watched is an app whose proxy has an admin port with a token.
+// watched is an app whose proxy has an admin port.
 type watched struct {
 	*app
-	admin string
+	admin, token string
 }
 
-// watch starts a proxy for uri. Settings are as for behind, and top is YAML for the top level.
+// watch starts a proxy for uri, with adminToken. Settings are as for behind, and top is YAML for the top level.
 func watch(t *testing.T, uri, top string, settings ...string) *watched {
 	t.Helper()
-	port := mongotest.Use(t, func(context.Context, struct{}) (*mongotest.Port, error) { return mongotest.ReservePort() }, struct{}{})
+	admin := reserveAddress(t)
 	a := &app{t: t, db: newDatabase()}
 	a.options = mongotest.ProxyOptions{
 		Config: configFile(uri+"&appName="+a.db, settings) + top + "\n",
-		Args:   []string{"--admin", port.Address},
+		Args:   []string{"--admin", admin},
 		Env:    []string{"MONGOROUTE_ADMIN_TOKEN=" + adminToken},
 	}
-	return &watched{a.secondInstance(), port.Address}
+	return &watched{a.secondInstance(), admin, adminToken}
+}
+
+func (w *watched) request(path string) *http.Response {
+	w.t.Helper()
+	request, err := http.NewRequestWithContext(bounded(w.t), http.MethodGet, "http://"+w.admin+path, nil)
+	must(w.t, err)
+	if w.token != "" {
+		request.Header.Set("Authorization", "Bearer "+w.token)
+	}
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	must(w.t, err)
+	w.t.Cleanup(func() { _ = response.Body.Close() })
+	return response
+}
+
+func (w *watched) probe(path string) int {
+	w.t.Helper()
+	return w.request(path).StatusCode
 }
 
 func (w *watched) open(path string) io.Reader {
 	w.t.Helper()
-	request, err := http.NewRequestWithContext(w.t.Context(), http.MethodGet, "http://"+w.admin+path, nil)
-	must(w.t, err)
-	request.Header.Set("Authorization", "Bearer "+adminToken)
-	response, err := (&http.Client{Timeout: 2 * patience, Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
-	must(w.t, err)
-	w.t.Cleanup(func() { _ = response.Body.Close() })
+	response := w.request(path)
 	equal(w.t, "the status of "+path, response.StatusCode, http.StatusOK)
 	return response.Body
 }
@@ -64,19 +74,57 @@ func (w *watched) cluster() status.Cluster {
 	return snapshot.Clusters[0]
 }
 
-// subcommand runs the binary against the admin port, and returns all that it printed.
-func (w *watched) subcommand(exit int, args ...string) string {
+// order is a subcommand that is running.
+type order struct {
+	t      *testing.T
+	done   chan struct{}
+	output []byte
+	err    error
+}
+
+func (w *watched) begin(args ...string) *order {
 	w.t.Helper()
 	binary, err := mongotest.BuildProxy()
 	must(w.t, err)
-	cmd := exec.CommandContext(w.t.Context(), binary, append(args, "--admin", w.admin)...)
-	cmd.Env = append(os.Environ(), "MONGOROUTE_ADMIN_TOKEN="+adminToken, "GORACE=atexit_sleep_ms=0")
-	output, err := cmd.CombinedOutput()
-	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
-		must(w.t, err)
+	o := &order{t: w.t, done: make(chan struct{})}
+	cmd := exec.CommandContext(bounded(w.t), binary, append(args, "--admin", w.admin)...)
+	cmd.Env = append(cmd.Environ(), "MONGOROUTE_ADMIN_TOKEN="+w.token, "GORACE=atexit_sleep_ms=0")
+	go func() {
+		defer close(o.done)
+		o.output, o.err = cmd.CombinedOutput()
+	}()
+	return o
+}
+
+func (w *watched) do(args ...string) string {
+	w.t.Helper()
+	return w.begin(args...).succeeds()
+}
+
+func (o *order) succeeds() string {
+	o.t.Helper()
+	if <-o.done; o.err != nil {
+		o.t.Fatalf("%v: %s", o.err, o.output)
 	}
-	equal(w.t, "the exit status after "+string(output), cmd.ProcessState.ExitCode(), exit)
-	return string(output)
+	return string(o.output)
+}
+
+func (o *order) fails(saying ...string) {
+	o.t.Helper()
+	<-o.done
+	if exit, exited := errors.AsType[*exec.ExitError](o.err); !exited || exit.ExitCode() != 1 {
+		o.t.Fatalf("want exit status 1, got %v: %s", o.err, o.output)
+	}
+	mentions(o.t, string(o.output), saying...)
+}
+
+func (o *order) stillWaits() {
+	o.t.Helper()
+	select {
+	case <-o.done:
+		o.t.Fatalf("it has returned already: %s", o.output)
+	default:
+	}
 }
 
 // scraped holds the proxy's own samples by series, without the prefix of their names.
@@ -121,14 +169,4 @@ func (w *watched) introduce(application, driver string) *client {
 	c := w.dial()
 	c.on("admin").ok("isMaster", 1, "client", doc("application", doc("name", application), "driver", doc("name", driver, "version", "1.0")))
 	return c
-}
-
-func (w *watched) awaitLog(text string) {
-	w.t.Helper()
-	mongotest.Eventually(w.t, "a line of the log", func(context.Context) error {
-		if log := w.proxy.Log(); !strings.Contains(log, text) {
-			return fmt.Errorf("no %q in %s", text, log)
-		}
-		return nil
-	})
 }

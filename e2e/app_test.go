@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -38,6 +39,8 @@ type app struct {
 	db string
 	// relay carries all upstream traffic, for an app made by relayed.
 	relay *mongotest.Relay
+	// sharded is set for an app that has been spread over it.
+	sharded *mongotest.Sharded
 
 	options mongotest.ProxyOptions
 }
@@ -102,14 +105,39 @@ func (a *app) direct(server *mongotest.Server) *client {
 	return dial(a.t, server.Address, a.db)
 }
 
-// operations returns server's entries in $currentOp that match.
-func (a *app) operations(server *mongotest.Server, match ...any) []bson.Raw {
+// primary takes the writes of an app on a shared deployment.
+func (a *app) primary() *mongotest.Server {
 	a.t.Helper()
-	reply, err := server.Command(a.t.Context(), "admin", doc("aggregate", 1, "cursor", doc(), "pipeline", bson.A{
+	if a.sharded != nil {
+		return a.sharded.Mongos[0]
+	}
+	return member(a.t, east)
+}
+
+// peers returns server alone, unless it is a mongos of an app that is spread: that stands for them all.
+func (a *app) peers(server *mongotest.Server) []*mongotest.Server {
+	if a.sharded != nil && slices.Contains(a.sharded.Mongos, server) {
+		return a.sharded.Mongos
+	}
+	return []*mongotest.Server{server}
+}
+
+// operations returns the entries that match in the $currentOp of server and its peers.
+func (a *app) operations(server *mongotest.Server, match ...any) (found []bson.Raw) {
+	a.t.Helper()
+	for _, s := range a.peers(server) {
+		found = append(found, operationsOn(a.t, s, match...)...)
+	}
+	return found
+}
+
+func operationsOn(t *testing.T, server *mongotest.Server, match ...any) []bson.Raw {
+	t.Helper()
+	reply, err := server.Command(t.Context(), "admin", doc("aggregate", 1, "cursor", doc(), "pipeline", bson.A{
 		doc("$currentOp", doc("allUsers", true, "idleCursors", true, "localOps", true)), doc("$match", doc(match...)),
 	}, "$readPreference", prefer("nearest")))
-	must(a.t, err)
-	return batch(a.t, reply)
+	must(t, err)
+	return batch(t, reply)
 }
 
 // running counts the commands of one name that server is running for the proxy.
@@ -123,30 +151,75 @@ func (a *app) awaitRunning(server *mongotest.Server, command string, want int) {
 	awaitCount(a.t, "running "+command+" commands", want, func() int { return a.running(server, command) })
 }
 
+// awaitUpdates allows for a mongod, which shows an update as its statement.
+func (a *app) awaitUpdates(server *mongotest.Server, want int) {
+	a.t.Helper()
+	awaitCount(a.t, "running updates", want, func() int { return a.running(server, "q") + a.running(server, "update") })
+}
+
 func (a *app) openCursors(server *mongotest.Server) int {
 	a.t.Helper()
 	return len(a.operations(server, "type", "idleCursor", "ns", a.db+"."+coll))
 }
 
+// sleep starts a command that runs until wake is called. A mongos lacks the one of that name.
+func (c *client) sleep() {
+	c.t.Helper()
+	c.on("admin").send("waitForFailPoint", "dummy", "timesEntered", 1, "maxTimeMS", forever)
+}
+
+func (a *app) awaitSleepers(server *mongotest.Server, want int) {
+	a.t.Helper()
+	a.awaitRunning(server, "waitForFailPoint", want)
+}
+
+func (a *app) wake(server *mongotest.Server) {
+	a.t.Helper()
+	for _, s := range a.peers(server) {
+		for _, op := range operationsOn(a.t, s, "appName", a.db, "command.waitForFailPoint", "dummy") {
+			must(a.t, s.Admin(a.t.Context(), doc("killOp", 1, "op", op.Lookup("opid"))))
+		}
+	}
+}
+
 // occupy keeps n upstream connections to server busy until release is called.
 func (a *app) occupy(server *mongotest.Server, n int) (release func()) {
 	a.t.Helper()
-	var sleepers []*client
-	for i := range n {
-		c := a.dial().on("admin")
-		c.send("sleep", 1, "lock", "none", "millis", forever)
-		sleepers = append(sleepers, c)
-		a.awaitRunning(server, "sleep", i+1)
+	sleepers := make([]*client, n)
+	for i := range sleepers {
+		await(a.t, "a connection to be busy", func() bool {
+			// On a busy machine, a short waitQueueTimeoutMS can end before a connection is open.
+			if sleepers[i] == nil || !sleepers[i].silent() {
+				sleepers[i] = a.dial()
+				sleepers[i].sleep()
+			}
+			return a.running(server, "waitForFailPoint") == i+1
+		})
 	}
 	return func() {
 		a.t.Helper()
-		for _, op := range a.operations(server, "appName", a.db, "command.sleep", 1) {
-			must(a.t, server.Admin(a.t.Context(), doc("killOp", 1, "op", op.Lookup("opid"))))
-		}
+		a.wake(server)
 		for _, c := range sleepers {
 			c.reply()
 		}
 	}
+}
+
+// fail sets failCommand for the proxy's next few commands of one name. spent fails the test unless all of them came.
+func (a *app) fail(server *mongotest.Server, command string, times int, how ...any) (spent func()) {
+	t := a.t
+	t.Helper()
+	before := failoverTimesEntered(t, server, doc("configureFailPoint", "failCommand", "mode", doc("times", times),
+		"data", doc(append(how, "failCommands", bson.A{command}, "appName", a.db)...)))
+	return func() {
+		t.Helper()
+		equal(t, "commands failed", failoverTimesEntered(t, server, doc("configureFailPoint", "failCommand", "mode", "off"))-before, times)
+	}
+}
+
+func (a *app) awaitLog(words string) {
+	a.t.Helper()
+	await(a.t, "a log line with "+words, func() bool { return strings.Contains(a.proxy.Log(), words) })
 }
 
 // session returns a new lsid.
@@ -188,10 +261,14 @@ func numbered(n int) []bson.D {
 	return documents
 }
 
-// seed writes numbered(n) to every member of the shared replica set.
+// seed writes numbered(n) to every member of a shared deployment.
 func (a *app) seed(n int) {
 	a.t.Helper()
-	a.direct(member(a.t, east)).ok(append(insertOf(numbered(n)...), "writeConcern", doc("w", 3))...)
+	copies := 3
+	if a.sharded != nil {
+		copies = 1
+	}
+	a.direct(a.primary()).ok(append(insertOf(numbered(n)...), "writeConcern", doc("w", copies))...)
 }
 
 func prefer(mode string, tagSets ...bson.D) bson.D {
@@ -234,4 +311,21 @@ func awaitCount(t *testing.T, what string, want int, count func() int) {
 		}
 		return nil
 	})
+}
+
+func await(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	mongotest.Eventually(t, what, func(context.Context) error { return secureUnless(holds(), "not yet") })
+}
+
+func reserveAddress(t *testing.T) string {
+	t.Helper()
+	return mongotest.Use(t, func(context.Context, any) (*mongotest.Port, error) { return mongotest.ReservePort() }, nil).Address
+}
+
+// bounded is for a step that runs another program, or a driver.
+func bounded(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 4*patience)
+	t.Cleanup(cancel)
+	return ctx
 }

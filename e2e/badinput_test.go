@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"bytes"
-	"context"
-	"errors"
 	"math"
 	"os"
 	"os/exec"
@@ -31,15 +29,8 @@ func TestAnImpossibleLengthClosesItsClientAloneWithALoggedReason(t *testing.T) {
 			logged := len(a.proxy.Log())
 			c := dial(t, a.proxy.Address, a.db)
 			c.write(header(length, 1, opMsg))
-			if m, open := c.next(); open {
-				t.Fatalf("want the connection closed, got %s", m.body)
-			}
-			mongotest.Eventually(t, "the reason in the log", func(context.Context) error {
-				if log := a.proxy.Log()[logged:]; !strings.Contains(log, "length") {
-					return errors.New(log)
-				}
-				return nil
-			})
+			secureClosed(c)
+			await(t, "the reason in the log", func() bool { return strings.Contains(a.proxy.Log()[logged:], "length") })
 		})
 		bystander.count()
 	}
@@ -52,7 +43,7 @@ func damage(data []byte, from, to string) []byte {
 
 func TestADamagedMessageGetsAnErrorAndIsNotRun(t *testing.T) {
 	t.Parallel()
-	a := behind(t, anyServer(t).URI()+"&maxPoolSize=1")
+	a := behind(t, anyServer(t).URI()+"&maxPoolSize=1").spread()
 	c := a.dial()
 	whole, bare := c.body(insertOf(doc("s", secret))...), c.body("insert", coll)
 	documents := c.sequence("documents", doc("s", secret))
@@ -93,7 +84,7 @@ func TestADamagedMessageGetsAnErrorAndIsNotRun(t *testing.T) {
 
 func TestAnInvalidReadPreferenceGetsTheServersError(t *testing.T) {
 	t.Parallel()
-	a := behind(t, replicaSet(t).URI()+"&serverSelectionTimeoutMS=5000")
+	a := behind(t, anyCluster(t)+"&serverSelectionTimeoutMS=5000")
 	for name, preference := range map[string]any{
 		"a string":                "secondary",
 		"no mode":                 doc(),
@@ -114,8 +105,8 @@ func TestAnInvalidReadPreferenceGetsTheServersError(t *testing.T) {
 			}
 			find := []any{"find", coll, "$readPreference", preference}
 			c := dial(t, a.proxy.Address, a.db)
-			refusedWith(t, c.run(find...), refused(t, dial(t, member(t, east).Address, a.db).run(find...)))
-			c.ok("find", coll, "$readPreference", doc("mode", "secondary", "tags", bson.A{}))
+			refusedWith(t, c.run(find...), refused(t, dial(t, anyPrimary(t).Address, a.db).run(find...)))
+			c.ok("find", coll, "$readPreference", doc("mode", "secondaryPreferred", "tags", bson.A{}))
 		})
 	}
 }
@@ -124,14 +115,11 @@ func TestABadStartNamesItsCause(t *testing.T) {
 	t.Parallel()
 	binary, err := mongotest.BuildProxy()
 	must(t, err)
-	port, err := mongotest.ReservePort()
-	must(t, err)
-	defer port.Close()
-	server := anyServer(t)
+	address, server := reserveAddress(t), anyServer(t)
 	config := filepath.Join(t.TempDir(), "typo.yaml")
-	yaml := strings.ReplaceAll(configFile(server.URI(), []string{"pools: {reserve: 1}"}), "$LISTEN", port.Address)
+	yaml := strings.ReplaceAll(configFile(server.URI(), []string{"pools: {reserve: 1}"}), "$LISTEN", address)
 	must(t, os.WriteFile(config, []byte(yaml), 0o600))
-	listen := []string{"--listen", port.Address}
+	listen := []string{"--listen", address}
 	for name, bad := range map[string]struct{ args, words []string }{
 		"an unknown flag":  {slices.Concat(listen, []string{"--upstrem", server.URI()}), []string{"--upstrem"}},
 		"no scheme":        {slices.Concat(listen, []string{"--upstream", server.Address}), []string{"mongodb://"}},
@@ -140,9 +128,7 @@ func TestABadStartNamesItsCause(t *testing.T) {
 		"a port in use":    {[]string{"--upstream", server.URI(), "--listen", server.Address}, []string{server.Address, "in use"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
-			defer cancel()
-			cmd := exec.CommandContext(ctx, binary, bad.args...)
+			cmd := exec.CommandContext(bounded(t), binary, bad.args...)
 			output, _ := cmd.CombinedOutput()
 			if cmd.ProcessState.ExitCode() <= 0 {
 				t.Fatalf("%v: %s", cmd.ProcessState, output)

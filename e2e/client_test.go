@@ -134,12 +134,18 @@ func (c *client) leave() {
 	}
 }
 
-// unanswered fails the test if anything has arrived.
-func (c *client) unanswered() {
+// silent reports whether nothing has arrived. If something has, the connection is of no further use.
+func (c *client) silent() bool {
 	c.t.Helper()
 	// A deadline in the past would fail the read without looking.
 	must(c.t, c.conn.SetReadDeadline(time.Now().Add(20*time.Millisecond)))
-	if n, err := c.conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
-		c.t.Fatalf("want silence, got %d bytes and error %v", n, err)
+	_, err := c.conn.Read(make([]byte, 1))
+	return errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+func (c *client) unanswered() {
+	c.t.Helper()
+	if !c.silent() {
+		c.t.Fatal("want silence, got a reply or the connection's end")
 	}
 }

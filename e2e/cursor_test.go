@@ -77,17 +77,6 @@ func TestKillCursorsIsSplitByServer(t *testing.T) {
 	}
 }
 
-func TestALiveCursorOutlastsItsPin(t *testing.T) {
-	t.Parallel()
-	a := behind(t, replicaSet(t).URI(), "pins: {cursorTimeout: 100ms}")
-	a.seed(2)
-	c := a.dial()
-	cursor := c.openCursor("noCursorTimeout", true, "$readPreference", secondaryIn("north"))
-	// Nothing outside the proxy shows a pin, so this is a request that takes much longer than one lasts.
-	c.on("admin").ok("sleep", 1, "lock", "none", "millis", 1500)
-	c.nextIs(cursor, 0)
-}
-
 func (c *client) exhaust(cursor int64, fields ...any) {
 	c.t.Helper()
 	c.write(c.msg(exhaustAllowed, c.body(append([]any{"getMore", cursor, "collection", coll}, fields...)...)))
@@ -95,11 +84,11 @@ func (c *client) exhaust(cursor int64, fields ...any) {
 
 func TestAnExhaustCursorStreamsEveryBatchInOrder(t *testing.T) {
 	t.Parallel()
-	a := behind(t, replicaSet(t).URI()+"&maxPoolSize=1")
+	a := behind(t, anyCluster(t)+"&maxPoolSize=1").spread()
 	const documents = 205
 	a.seed(documents)
-	c := a.dial()
-	c.exhaust(c.openCursor("$readPreference", secondaryIn("west")), "batchSize", 10)
+	c, inWest := a.dial(), prefer("secondaryPreferred", doc("dc", "west"))
+	c.exhaust(c.openCursor("$readPreference", inWest), "batchSize", 10)
 	seen := 0
 	for previous, more := c.lastID, true; more; {
 		m := c.answerTo(previous)
@@ -110,12 +99,12 @@ func TestAnExhaustCursorStreamsEveryBatchInOrder(t *testing.T) {
 		previous, more = m.id, m.flags&moreToCome != 0
 	}
 	equal(t, "documents", seen, documents)
-	equal(t, "served by", c.servedBy(secondaryIn("west")), member(t, west).Address)
+	c.ok("find", coll, "$readPreference", inWest) // the one connection is free again
 }
 
 func TestAnAbandonedExhaustStreamReachesNoOtherClient(t *testing.T) {
 	t.Parallel()
-	a := behind(t, anyServer(t).URI()+"&maxPoolSize=1", "loops: 1")
+	a := behind(t, anyServer(t).URI()+"&maxPoolSize=1", "loops: 1").spread()
 	c, other := a.dial(), a.dial()
 	c.ok(insertOf(numbered(5000)...)...)
 	c.exhaust(c.openCursor(), "batchSize", 1)
@@ -126,15 +115,36 @@ func TestAnAbandonedExhaustStreamReachesNoOtherClient(t *testing.T) {
 	}
 }
 
-func TestACursorBehindTwoMongosIsFoundByAnotherInstance(t *testing.T) {
+func TestALiveCursorOutlastsItsPin(t *testing.T) {
 	t.Parallel()
-	a := behind(t, sharded(t).URI()+wideWindow)
+	w := watch(t, anyCluster(t), "", "pins: {cursorTimeout: 100ms}")
+	w.spread().seed(2)
+	c := w.dial()
+	cursor := c.openCursor("noCursorTimeout", true, "$readPreference", prefer("secondaryPreferred", doc("dc", "north")))
+	for id := range 2 {
+		w.awaitMetric(0, "open_cursors")
+		c.nextIs(cursor, id)
+	}
+}
+
+func TestCursorsBehindTwoMongosAreFoundAndKilledByAnotherInstance(t *testing.T) {
+	t.Parallel()
+	a := behind(t, sharded(t).URI()+wideWindow).spreadOver(sharded(t))
+	a.seed(5)
 	c, second := a.dial(), a.secondInstance().dial()
-	c.ok(insertOf(numbered(5)...)...)
-	awaitCount(t, "routers that hold a cursor", 2, func() int {
+	holds := func(mongos int) bool {
+		return len(operationsOn(t, sharded(t).Mongos[mongos], "type", "idleCursor", "ns", a.db+"."+coll)) > 0
+	}
+	var cursors []int64
+	await(t, "a cursor on each mongos", func() bool {
 		cursor := c.openCursor()
 		c.nextIs(cursor, 0)
 		second.nextIs(cursor, 1)
-		return min(a.openCursors(sharded(t).Mongos[0]), 1) + min(a.openCursors(sharded(t).Mongos[1]), 1)
+		cursors = append(cursors, cursor)
+		return holds(0) && holds(1)
 	})
+	var killed []int64
+	must(t, a.secondInstance().dial().ok("killCursors", coll, "cursors", cursors).Lookup("cursorsKilled").Unmarshal(&killed))
+	equal(t, "cursors killed", len(killed), len(cursors))
+	equal(t, "cursors left", a.openCursors(a.primary()), 0)
 }

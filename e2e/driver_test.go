@@ -29,8 +29,7 @@ func (a *app) driver(extra ...*options.ClientOptions) *driver {
 	t := a.t
 	t.Helper()
 	needsServer(t, 4, 4)
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	d := &driver{t: t, ctx: ctx}
+	d := &driver{t: t, ctx: bounded(t)}
 	var cleared atomic.Int32
 	base := options.Client().ApplyURI(a.proxy.URI()).SetPoolMonitor(&event.PoolMonitor{Event: func(e *event.PoolEvent) {
 		if e.Type == event.ConnectionPoolCleared {
@@ -39,7 +38,6 @@ func (a *app) driver(extra ...*options.ClientOptions) *driver {
 	}})
 	var err error
 	d.Client, err = mongo.Connect(append(extra, base)...)
-	t.Cleanup(cancel)
 	must(t, err)
 	t.Cleanup(func() {
 		equal(t, "times that the driver cleared its pool", cleared.Load(), 0)
@@ -63,6 +61,12 @@ func (d *driver) count(filter ...any) int {
 	return int(n)
 }
 
+func onReplicaSet(t *testing.T) *app { return behind(t, replicaSet(t).URI()+wideWindow, "loops: 2") }
+
+func onTwoMongos(t *testing.T) *app {
+	return behind(t, sharded(t).URI()+wideWindow, "loops: 2").spreadOver(sharded(t))
+}
+
 func TestTheGoDriverWorks(t *testing.T) {
 	t.Parallel()
 	basic := map[string]func(*testing.T, *driver){
@@ -73,20 +77,21 @@ func TestTheGoDriverWorks(t *testing.T) {
 	}
 	type scenarios = []map[string]func(*testing.T, *driver)
 	for name, deployment := range map[string]struct {
-		uri       func(*testing.T) string
+		start     func(*testing.T) *app
 		scenarios scenarios
 	}{
-		"replica set": {func(t *testing.T) string { return replicaSet(t).URI() }, scenarios{basic, replicated, {"causal consistency": causalConsistency}}},
-		"two mongos":  {func(t *testing.T) string { return sharded(t).URI() }, scenarios{basic, replicated}},
-		"standalone":  {func(t *testing.T) string { return standalone(t).URI() }, scenarios{basic}},
+		"replica set": {onReplicaSet, scenarios{basic, replicated, {"causal consistency": causalConsistency}}},
+		"two mongos":  {onTwoMongos, scenarios{basic, replicated}},
+		"standalone":  {func(t *testing.T) *app { return behind(t, standalone(t).URI()) }, scenarios{basic}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			a := behind(t, deployment.uri(t)+wideWindow)
+			a := deployment.start(t)
 			for _, group := range deployment.scenarios {
 				for name, scenario := range group {
 					t.Run(name, func(t *testing.T) {
-						scenario(t, (&app{t: t, proxy: a.proxy, db: newDatabase()}).driver())
+						own := &app{t: t, proxy: a.proxy, db: newDatabase()}
+						scenario(t, own.spreadOver(a.sharded).driver())
 					})
 				}
 			}
@@ -150,7 +155,8 @@ func cursors(t *testing.T, d *driver) {
 }
 
 func tailableCursors(t *testing.T, d *driver) {
-	must(t, d.db.CreateCollection(d.ctx, coll, options.CreateCollection().SetCapped(true).SetSizeInBytes(1<<16)))
+	d.coll = d.db.Collection("capped")
+	must(t, d.db.CreateCollection(d.ctx, d.coll.Name(), options.CreateCollection().SetCapped(true).SetSizeInBytes(1<<16)))
 	d.insert(doc("_id", 0))
 	cursor, err := d.coll.Find(d.ctx, doc(), options.Find().SetCursorType(options.TailableAwait))
 	must(t, err)
@@ -176,7 +182,6 @@ func gridFS(t *testing.T, d *driver) {
 }
 
 func changeStreams(t *testing.T, d *driver) {
-	must(t, d.db.CreateCollection(d.ctx, coll))
 	stream, err := d.coll.Watch(d.ctx, bson.A{})
 	must(t, err)
 	d.insert(numbered(2)...)
@@ -198,11 +203,11 @@ func transactions(t *testing.T, d *driver) {
 	s, err := d.StartSession()
 	must(t, err)
 	defer s.EndSession(d.ctx)
-	for _, outcome := range []error{nil, errors.New("give up"), nil} {
+	for round, outcome := range []error{nil, errors.New("give up"), nil} {
 		before := d.count()
 		_, err := s.WithTransaction(d.ctx, func(ctx context.Context) (any, error) {
-			for range 2 {
-				if _, err := d.coll.InsertOne(ctx, doc("v", 1)); err != nil {
+			for _, id := range []int{-1 - round, 1 + round} {
+				if _, err := d.coll.InsertOne(ctx, doc("_id", id, "v", 1)); err != nil {
 					return nil, err
 				}
 			}
@@ -240,7 +245,7 @@ func causalConsistency(t *testing.T, d *driver) {
 func TestTheStableAPIIsEnforcedForTheClientThatAsks(t *testing.T) {
 	t.Parallel()
 	needsServer(t, 5, 0)
-	a := behind(t, replicaSet(t).URI()+"&maxPoolSize=1")
+	a := behind(t, anyCluster(t)+"&maxPoolSize=1").spread()
 	strict := a.driver(options.Client().SetServerAPIOptions(options.ServerAPI(options.ServerAPIVersion1).SetStrict(true)))
 	cursors(t, strict)
 	const codeAPIStrictError = 323

@@ -84,8 +84,7 @@ func failoverSilentPrimaryIsLeft(t *testing.T, set failoverSet) {
 	set.block(a, failoverIncrement(0))
 	single.send(failoverMajority(failoverIncrement(0))...)
 	multi.send(failoverIncrementAll()...)
-	primary := set.primary(t)
-	awaitCount(t, "blocked updates", 2, func() int { return len(a.operations(primary, "appName", a.db, "op", "update")) })
+	a.awaitUpdates(set.primary(t), 2)
 
 	thaw := set.freeze(t)
 	accepted(t, single.reply())

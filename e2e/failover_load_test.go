@@ -59,18 +59,17 @@ func TestClientsUnderLoadSeeNoFailover(t *testing.T) {
 func TestClientsUnderLoadDoNotSeeAMongosKilled(t *testing.T) {
 	t.Parallel()
 	needsServer(t, 4, 4)
-	cluster := mongotest.Use(t, mongotest.StartSharded, mongotest.ShardedOptions{Mongos: 2})
-	a := behind(t, cluster.URI()+failoverPatience+wideWindow)
+	cluster := mongotest.Use(t, mongotest.StartSharded, mongotest.ShardedOptions{Mongos: 2, Shards: 2})
+	a := behind(t, cluster.URI()+failoverPatience+wideWindow).spreadOver(cluster, "retries off", "retries on")
 	load := failoverLoadOn(a)
-	victim := cluster.Mongos[0]
-	// Replies are kept back, so that the mongos dies with writes that the shard has applied.
-	shard := cluster.Shards[0].Members()[0]
-	must(t, shard.FailPoint(t.Context(), "hangBeforeWaitingForWriteConcern", "alwaysOn", nil))
-	awaitCount(t, "routers with writes under way", 2, func() int {
-		return min(a.running(victim, "update"), 1) + min(a.running(cluster.Mongos[1], "update"), 1)
-	})
-	victim.Kill()
-	must(t, shard.FailPoint(t.Context(), "hangBeforeWaitingForWriteConcern", "off", nil))
+	release := keepReplies(t, cluster.Shards[1].Members()...)
+	for _, mongos := range cluster.Mongos {
+		await(t, "writes under way", func() bool {
+			return len(operationsOn(t, mongos, "appName", a.db, "command.update", doc("$exists", true))) > 0
+		})
+	}
+	cluster.Mongos[0].Kill()
+	release()
 	load.advance()
 	load.check()
 }
@@ -142,7 +141,7 @@ type failoverLedger struct {
 
 func failoverLedgerOn(d *driver) *failoverLedger {
 	l := &failoverLedger{driver: d, writer: make(chan error, 1), watcher: make(chan error, 1)}
-	d.insert(doc("_id", "total", "n", 0))
+	d.insert(doc("_id", 0, "n", 0))
 	inserts := bson.A{doc("$match", doc("operationType", "insert", "fullDocument.reached", doc("$exists", true)))}
 	stream, err := d.coll.Watch(d.t.Context(), inserts)
 	must(d.t, err)
@@ -165,7 +164,7 @@ func (l *failoverLedger) write(ctx context.Context) error {
 
 func (l *failoverLedger) count(ctx context.Context) (any, error) {
 	var before struct{ N int64 }
-	if err := l.coll.FindOneAndUpdate(ctx, doc("_id", "total"), doc("$inc", doc("n", 1))).Decode(&before); err != nil {
+	if err := l.coll.FindOneAndUpdate(ctx, doc("_id", 0), doc("$inc", doc("n", 1))).Decode(&before); err != nil {
 		return nil, err
 	}
 	return l.coll.InsertOne(ctx, doc("reached", before.N+1))
@@ -206,7 +205,7 @@ func (l *failoverLedger) check() {
 	l.stopped.Store(true)
 	must(l.t, <-l.writer)
 	l.awaitSeen(l.committed.Load())
-	total, err := l.coll.FindOne(l.t.Context(), doc("_id", "total")).Raw()
+	total, err := l.coll.FindOne(l.t.Context(), doc("_id", 0)).Raw()
 	must(l.t, err)
 	equal(l.t, "the count after all transactions", int64(number(l.t, total, "n")), l.committed.Load())
 }

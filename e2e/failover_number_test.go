@@ -47,23 +47,24 @@ func failoverAwkwardWrites() []failoverScript {
 }
 
 func TestTheProxysNumberNeverMakesAWriteFail(t *testing.T) {
-	failoverCases(t, 1, mongotest.Options{}, []failoverCase{
-		{"awkward writes get the server's own replies", func(t *testing.T, set failoverSet) {
-			a := set.proxy(t, "")
-			proxied, direct := a.dial(), a.direct(set.primary(t))
-			for _, script := range failoverAwkwardWrites() {
-				want := script.replies(direct)
-				if strings.Contains(want[0], "errmsg") && serverAtLeast(t, 5, 0) {
-					t.Errorf("%s: the server refuses even the first command: %s", script.name, want[0])
-				}
-				for i, got := range script.replies(proxied) {
-					if got != want[i] {
-						t.Errorf("%s, %.200s:\ngot  %.500s\nwant %.500s", script.name, fmt.Sprint(script.commands[i]), got, want[i])
-					}
-				}
+	t.Parallel()
+	l := startLone(t, mongotest.Options{})
+	a := behind(t, l.uri)
+	proxied, direct := a.dial(), a.direct(l.Server)
+	for _, script := range failoverAwkwardWrites() {
+		if script.database != "" && l.sharded != nil { // a mongos hides local, and drops nothing in admin or config
+			continue
+		}
+		want := script.replies(direct)
+		if strings.Contains(want[0], "errmsg") && serverAtLeast(t, 5, 0) {
+			t.Errorf("%s: the server refuses even the first command: %s", script.name, want[0])
+		}
+		for i, got := range script.replies(proxied) {
+			if got != want[i] {
+				t.Errorf("%s, %.200s:\ngot  %.500s\nwant %.500s", script.name, fmt.Sprint(script.commands[i]), got, want[i])
 			}
-		}},
-	})
+		}
+	}
 }
 
 // replies leaves the database as it found it, so that it can be run again.
@@ -80,19 +81,16 @@ func (s failoverScript) replies(c *client) (replies []string) {
 }
 
 func TestAWriteSucceedsOnAServerThatHasNoRoomForAnotherSession(t *testing.T) {
-	parameters := map[string]string{"maxSessions": "20", "disableLogicalSessionCacheRefresh": "true"}
-	failoverCases(t, 1, mongotest.Options{Parameters: parameters}, []failoverCase{
-		{"with no session, or with one that the server has", func(t *testing.T, set failoverSet) {
-			c, known := set.proxy(t, "").dial(), session()
-			c.ok("find", coll, "lsid", known)
-			const tooManyLogicalSessions = 261
-			awaitCount(t, "the code for a new session", tooManyLogicalSessions, func() int {
-				code, _ := c.run("find", coll, "lsid", session()).Lookup("code").AsInt64OK()
-				return int(code)
-			})
-			c.ok(insertOf(numbered(1)...)...)
-			c.ok(append(failoverIncrement(0), "lsid", known)...)
-			equal(t, "v", c.value(0), 1)
-		}},
+	t.Parallel()
+	l := startLone(t, mongotest.Options{Parameters: map[string]string{"maxSessions": "20", "disableLogicalSessionCacheRefresh": "true"}})
+	c, known := l.proxy(t, "").dial(), session()
+	c.ok("find", coll, "lsid", known)
+	const tooManyLogicalSessions = 261
+	awaitCount(t, "the code for a new session", tooManyLogicalSessions, func() int {
+		code, _ := c.run("find", coll, "lsid", session()).Lookup("code").AsInt64OK()
+		return int(code)
 	})
+	c.ok(insertOf(numbered(1)...)...)
+	c.ok(append(failoverIncrement(0), "lsid", known)...)
+	equal(t, "v", c.value(0), 1)
 }

@@ -34,11 +34,9 @@ func failoverCases(t *testing.T, members int, options mongotest.Options, cases [
 	t.Parallel()
 	options.Args = append(options.Args, "--setParameter", "transactionLifetimeLimitSeconds=600")
 	set := failoverSet{mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{
-		Options: options, ElectionTimeout: 10 * time.Minute, Members: make([]mongotest.Member, members),
+		Options: options, ElectionTimeout: 10 * time.Minute, Unchained: true, Members: make([]mongotest.Member, members),
 	})}
-	if members > 1 {
-		set.unchain(t)
-	}
+	set.settle(t)
 	for _, c := range cases {
 		if !t.Run(c.name, func(t *testing.T) { c.run(t, set) }) {
 			set.mend(t)
@@ -140,12 +138,7 @@ func (s failoverSet) freeze(t *testing.T) (thaw func()) {
 	old := s.primary(t)
 	heir, follower := s.others(old)[0], s.others(old)[1]
 	// A member that is copying from the frozen one would take half a minute to look elsewhere.
-	pause := doc("configureFailPoint", "stopReplProducer", "mode", "alwaysOn")
-	before := failoverTimesEntered(t, follower, pause)
-	awaitCount(t, "the follower to stop copying", 1, func() int {
-		must(t, old.Admin(t.Context(), doc("appendOplogNote", 1, "data", doc("n", 1))))
-		return min(failoverTimesEntered(t, follower, pause)-before, 1)
-	})
+	stopCopying(t, follower, old)
 	// The heir must have all that the follower has.
 	_, err := old.Command(t.Context(), "settle", doc(failoverMajority(insertOf(doc()))...))
 	must(t, errors.Join(err, old.Freeze()))
@@ -158,31 +151,23 @@ func (s failoverSet) freeze(t *testing.T) (thaw func()) {
 	}
 }
 
+// stopCopying holds until the fail point stopReplProducer is turned off.
+func stopCopying(t *testing.T, secondary, primary *mongotest.Server) {
+	t.Helper()
+	pause := doc("configureFailPoint", "stopReplProducer", "mode", "alwaysOn")
+	before := failoverTimesEntered(t, secondary, pause)
+	await(t, "a secondary to stop copying", func() bool {
+		must(t, primary.Admin(t.Context(), doc("appendOplogNote", 1, "data", doc("n", 1))))
+		return failoverTimesEntered(t, secondary, pause) > before
+	})
+}
+
 // failoverTimesEntered configures a fail point, and returns how often it has ever been met.
 func failoverTimesEntered(t *testing.T, server *mongotest.Server, configure bson.D) int {
 	t.Helper()
 	reply, err := server.Command(t.Context(), "admin", configure)
 	must(t, err)
 	return number(t, reply, "count")
-}
-
-// unchain has the secondaries copy from the primary alone, so that stopping one does not stop the other.
-func (s failoverSet) unchain(t *testing.T) {
-	mongotest.Eventually(t, "a config without chaining", func(ctx context.Context) error {
-		primary := s.primary(t)
-		reply, err := primary.Command(ctx, "admin", doc("replSetGetConfig", 1))
-		must(t, err)
-		var config struct {
-			Version  int
-			Settings bson.M
-			Rest     bson.M `bson:",inline"`
-		}
-		must(t, reply.Lookup("config").Unmarshal(&config))
-		config.Version++
-		config.Settings["chainingAllowed"] = false
-		return primary.Admin(ctx, doc("replSetReconfig", config))
-	})
-	s.settle(t)
 }
 
 // settle waits until every member has all writes, so that any could be elected.
@@ -201,18 +186,6 @@ func (s failoverSet) settle(t *testing.T) {
 		return err
 	})
 	must(t, s.WaitHealthy(t.Context()))
-}
-
-// fail sets failCommand for the proxy's next few commands of one name. spent fails the test unless all of them came.
-func (s failoverSet) fail(a *app, command string, times int, how ...any) (spent func()) {
-	t, server := a.t, s.primary(a.t)
-	t.Helper()
-	before := failoverTimesEntered(t, server, doc("configureFailPoint", "failCommand", "mode", doc("times", times),
-		"data", doc(append(how, "failCommands", bson.A{command}, "appName", a.db)...)))
-	return func() {
-		t.Helper()
-		equal(t, "commands failed", failoverTimesEntered(t, server, doc("configureFailPoint", "failCommand", "mode", "off"))-before, times)
-	}
 }
 
 // block makes other writers of one document wait, until the primary changes.
@@ -239,7 +212,7 @@ func failoverMasked(t *testing.T, reply bson.Raw, says string, labels ...string)
 	for _, path := range [][]string{{"writeConcernError"}, {"writeErrors", "0"}} {
 		if inner, ok := reply.Lookup(path...).DocumentOK(); ok {
 			fault = inner
-			equal(t, "code", number(t, fault, "code"), failoverCodeMasked)
+			equal(t, "the code in "+path[0], number(t, fault, "code"), failoverCodeMasked)
 		}
 	}
 	equal(t, "code", number(t, fault, "code"), failoverCodeMasked)

@@ -22,9 +22,9 @@ func topologyVersion(c *client) bson.Raw {
 
 func TestHelloShowsAMongosInTheOpcodeThatAsked(t *testing.T) {
 	t.Parallel()
-	a := behind(t, replicaSet(t).URI())
+	a := behind(t, anyCluster(t))
 	c := a.discovered()
-	primary := a.direct(member(t, east)).ok("isMaster", 1)
+	primary := a.direct(anyPrimary(t)).ok("isMaster", 1)
 	for name, role := range map[string]string{"hello": "isWritablePrimary", "isMaster": "ismaster", "ismaster": "ismaster"} {
 		command := []any{name, 1, "helloOk", true, "aFieldOfTheFuture", doc("x", 1)}
 		replies := []bson.Raw{c.ok(command...)}
@@ -67,7 +67,7 @@ func TestEachProxyHasItsOwnTopologyVersion(t *testing.T) {
 
 func TestAnAwaitableHelloWaitsOnlyWhenItsVersionIsCurrent(t *testing.T) {
 	t.Parallel()
-	a := relayed(t, member(t, east), "")
+	a := relayed(t, anyPrimary(t), "")
 	c, waiter := a.discovered(), a.dial()
 	current := topologyVersion(c)
 	waiter.send("hello", 1, "topologyVersion", current, "maxAwaitTimeMS", forever)
@@ -94,7 +94,7 @@ func TestAStreamingHelloChainsItsReplies(t *testing.T) {
 
 func TestAStreamingHelloFromAnotherProcessAnswersOnceAndThenWaits(t *testing.T) {
 	t.Parallel()
-	a := relayed(t, member(t, east), "")
+	a := relayed(t, anyPrimary(t), "")
 	c, stream := a.discovered(), a.dial()
 	foreign := doc("processId", bson.NewObjectID(), "counter", int64(0))
 	stream.write(stream.msg(exhaustAllowed, stream.body("hello", 1, "topologyVersion", foreign, "maxAwaitTimeMS", forever)))
@@ -106,7 +106,7 @@ func TestAStreamingHelloFromAnotherProcessAnswersOnceAndThenWaits(t *testing.T) 
 func TestAnInvalidAwaitableHelloIsRefusedAsByAServer(t *testing.T) {
 	t.Parallel()
 	needsServer(t, 4, 4)
-	a := relayed(t, member(t, east), "")
+	a := relayed(t, anyPrimary(t), "")
 	for name, fields := range map[string]func(version bson.Raw) []any{
 		"no version":       func(bson.Raw) []any { return []any{"maxAwaitTimeMS", 10} },
 		"no time":          func(v bson.Raw) []any { return []any{"topologyVersion", v} },
@@ -117,7 +117,7 @@ func TestAnInvalidAwaitableHelloIsRefusedAsByAServer(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			for _, address := range []string{member(t, east).Address, a.proxy.Address} {
+			for _, address := range []string{anyPrimary(t).Address, a.proxy.Address} {
 				c := dial(t, address, "admin")
 				c.write(c.msg(exhaustAllowed, c.body(append([]any{"hello", 1}, fields(topologyVersion(c))...)...)))
 				refused(t, c.reply())
@@ -129,7 +129,7 @@ func TestAnInvalidAwaitableHelloIsRefusedAsByAServer(t *testing.T) {
 
 func TestHeartbeatsCauseNoUpstreamTraffic(t *testing.T) {
 	t.Parallel()
-	a := relayed(t, member(t, east), "")
+	a := relayed(t, anyPrimary(t), "")
 	version := topologyVersion(a.discovered())
 	before := a.relay.Sent()
 	for range 20 {
@@ -148,7 +148,7 @@ func TestHeartbeatsCauseNoUpstreamTraffic(t *testing.T) {
 
 func TestCommandsThatBelongToAConnectionStayOffSharedOnes(t *testing.T) {
 	t.Parallel()
-	a := relayed(t, member(t, east), "")
+	a := relayed(t, anyPrimary(t), "")
 	c := a.discovered()
 	before := a.relay.Sent()
 	equal(t, "whatsmyuri", text(c.ok("whatsmyuri", 1), "you"), c.conn.LocalAddr().String())

@@ -5,7 +5,7 @@ import "testing"
 func TestALeavingClientsReadIsCancelledAndItsReplyReachesNoOneElse(t *testing.T) {
 	t.Parallel()
 	server := anyServer(t)
-	a := relayed(t, server, "&maxPoolSize=1", "loops: 1")
+	a := relayed(t, server, "&maxPoolSize=1", "loops: 1").spread()
 	c := a.dial()
 	c.ok(insertOf(numbered(3000)...)...)
 	c.send("find", coll, "filter", doc("$where", "sleep(100); return false"))
@@ -17,8 +17,8 @@ func TestALeavingClientsReadIsCancelledAndItsReplyReachesNoOneElse(t *testing.T)
 
 func TestOfALeavingClientsWaitingWritesOnlyWholeUnacknowledgedOnesRun(t *testing.T) {
 	t.Parallel()
-	server := standalone(t)
-	a := relayed(t, server, "&maxPoolSize=1", "loops: 1")
+	server := anyServer(t)
+	a := relayed(t, server, "&maxPoolSize=1", "loops: 1").spread()
 	release := a.occupy(server, 1)
 
 	acknowledged := a.dial()

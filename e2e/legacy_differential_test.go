@@ -14,10 +14,15 @@ import (
 func TestOldOpcodesGetTheRepliesThatAnOldServerGives(t *testing.T) {
 	t.Parallel()
 	reference := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{Version: mongotest.OldVersion})
-	a := behind(t, replicaSet(t).URI())
+	usual := behind(t, anyCluster(t))
+	// A mongos adds to count's reply, and cannot vouch for a write command.
+	onSet := []string{"commands", "getLastError speaks of the request before it"}
 	for name, scenario := range legacyScenarios {
 		t.Run(name, func(t *testing.T) {
-			db := newDatabase()
+			a, db := usual, newDatabase()
+			if slices.Contains(onSet, name) {
+				a = behind(t, replicaSet(t).URI())
+			}
 			want := legacyTranscript(dial(t, reference.Address, db), scenario)
 			got := legacyTranscript(dial(t, a.proxy.Address, db), scenario)
 			if len(want) < 2 {

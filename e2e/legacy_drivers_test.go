@@ -37,20 +37,20 @@ func TestOldDriversWork(t *testing.T) {
 	t.Parallel()
 	a := behind(t, anyCluster(t))
 	for name, use := range legacyDrivers {
-		t.Run(name, func(t *testing.T) { use(t, a.proxy.URI(), newDatabase()) })
+		t.Run(name, func(t *testing.T) {
+			use(t, a.proxy.URI(), spreadDatabase(t, "crud", "cursors", "test_crud", "test_cursors", "test_unacknowledged_writes"))
+		})
 	}
 }
 
 func TestOldDriversLogIn(t *testing.T) {
 	t.Parallel()
-	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{
-		Options: mongotest.Options{Security: mongotest.Security{Login: true}}, Members: make([]mongotest.Member, 1),
-	})
-	server := set.Members()[0]
+	l := startLone(t, mongotest.Options{Security: mongotest.Security{Login: true}})
+	server := l.Server
 	// These drivers also run every scenario as a replica set's clients.
-	a := legacyListening(t, set.URI(), "{address: '$LISTEN', present: replicaSet}")
+	a := legacyListening(t, l.uri, "{address: '$LISTEN', present: replicaSet, setName: rs0}").spreadOver(l.sharded)
 	uri := func(user, password string) string {
-		return mongotest.WithAccount(a.proxy.URI(), user, password) + "/" + a.db + "?replicaSet=" + set.Name
+		return mongotest.WithAccount(a.proxy.URI(), user, password) + "/" + a.db + "?replicaSet=rs0"
 	}
 	for name, use := range legacyDrivers {
 		t.Run(name, func(t *testing.T) {
@@ -83,6 +83,9 @@ func TestOldDriversLogIn(t *testing.T) {
 	})
 
 	t.Run("a user with few rights kills cursors and asks for the last error", func(t *testing.T) {
+		if l.sharded != nil {
+			t.Skip("a mongos cannot vouch for a write command, whatever the user's rights")
+		}
 		_, err := server.Command(t.Context(), a.db, doc("createRole", "narrow", "roles", bson.A{}, "privileges", bson.A{
 			doc("resource", doc("db", a.db, "collection", coll), "actions", bson.A{"find", "insert"}),
 		}))

@@ -175,7 +175,7 @@ func TestGetLastErrorWaitsForTheJournal(t *testing.T) {
 
 func TestGetLastErrorThroughAMongosAsksTheShardsThatWereWritten(t *testing.T) {
 	t.Parallel()
-	cluster := mongotest.Use(t, mongotest.StartSharded, mongotest.ShardedOptions{Shards: 2})
+	cluster := sharded(t)
 	a := behind(t, cluster.URI())
 	c := legacyOver(a.dial())
 	c.on("admin").ok("enableSharding", a.db)

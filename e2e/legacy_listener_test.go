@@ -152,7 +152,7 @@ func TestAReaderPortSendsReadsThatNameNoPreferenceToItsOwn(t *testing.T) {
 
 func TestAReadOnlyPortRefusesWhatIsNotKnownToRead(t *testing.T) {
 	t.Parallel()
-	a := legacyListening(t, replicaSet(t).URI(), "{address: '$LISTEN', readOnly: true}")
+	a := legacyListening(t, anyCluster(t), "{address: '$LISTEN', readOnly: true}").spread()
 	a.seed(5)
 	c := legacyOver(a.dial())
 	for _, command := range [][]any{

@@ -61,7 +61,7 @@ func TestAnExhaustStreamEndsWhenItsClientLeaves(t *testing.T) {
 
 func TestOldWritesOutliveTheirClient(t *testing.T) {
 	t.Parallel()
-	a := behind(t, anyServer(t).URI())
+	a := behind(t, anyServer(t).URI()).spread()
 	c, server := legacyOver(a.dial()), a.direct(anyServer(t))
 	for i := range 100 {
 		c.insert(0, doc("_id", i))
@@ -92,7 +92,7 @@ func TestAnOldInsertMayExceedTheLimitsOfOneCommand(t *testing.T) {
 
 func TestDroppedCommandsAndCatalogsAreEmulated(t *testing.T) {
 	t.Parallel()
-	a := behind(t, replicaSet(t).URI())
+	a := behind(t, anyCluster(t)).unspread()
 	a.seed(250)
 	c, ns := legacyOver(a.dial()), a.db+"."+coll
 	names := func(documents []bson.Raw) string {

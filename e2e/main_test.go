@@ -2,12 +2,12 @@
 // raw sockets and real servers. It shares no wire code with the product's data path.
 //
 // Each test has its own proxy and database. Tests share the deployments in this
-// file; one that breaks or reconfigures a server starts its own.
+// file; one that breaks or reconfigures a server starts its own. Those that suit
+// any deployment take theirs from sharded_test.go.
 package e2e
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -36,7 +36,7 @@ var (
 			north: {Tags: map[string]string{"dc": "north"}, Settings: bson.M{"priority": 0}},
 		},
 	})
-	sharded    = shared(mongotest.StartSharded, mongotest.ShardedOptions{Mongos: 2})
+	sharded    = shared(mongotest.StartSharded, mongotest.ShardedOptions{Mongos: 2, Shards: 2})
 	standalone = shared(mongotest.StartStandalone, mongotest.Options{})
 )
 
@@ -68,26 +68,6 @@ func shared[O any, T io.Closer](start func(context.Context, O) (T, error), optio
 		must(t, err)
 		return deployment
 	}
-}
-
-var overSharded = flag.Bool("sharded", false, "run the tests that suit any deployment against a sharded cluster")
-
-// anyServer is for tests that need only some server to talk to.
-func anyServer(t *testing.T) *mongotest.Server {
-	t.Helper()
-	if *overSharded {
-		return sharded(t).Mongos[0]
-	}
-	return standalone(t)
-}
-
-// anyCluster returns a URI for tests that need sessions and transactions, and no member in particular.
-func anyCluster(t *testing.T) string {
-	t.Helper()
-	if *overSharded {
-		return sharded(t).URI()
-	}
-	return replicaSet(t).URI()
 }
 
 func member(t *testing.T, i int) *mongotest.Server {

@@ -20,7 +20,7 @@ func (a *app) dialMany(n int) []*client {
 
 func TestOneConnectionServesTheClientsOfEveryLoop(t *testing.T) {
 	t.Parallel()
-	a := relayed(t, member(t, east), "&maxPoolSize=1", "loops: 4")
+	a := relayed(t, anyPrimary(t), "&maxPoolSize=1", "loops: 4").spread()
 	clients := a.dialMany(16)
 	a.seed(len(clients))
 	for range 10 {
@@ -40,8 +40,8 @@ func TestOneConnectionServesTheClientsOfEveryLoop(t *testing.T) {
 
 func TestMaxPoolSizeHoldsAcrossLoopsAndAWaiterTimesOut(t *testing.T) {
 	t.Parallel()
-	primary := member(t, east)
-	a := relayed(t, primary, "&minPoolSize=3&maxPoolSize=3&waitQueueTimeoutMS=1000", "loops: 4")
+	primary := anyPrimary(t)
+	a := relayed(t, primary, "&minPoolSize=3&maxPoolSize=3&waitQueueTimeoutMS=1000", "loops: 4").spread()
 	awaitCount(t, "pooled connections", 3, a.pooled)
 	release := a.occupy(primary, 3)
 	waiters := a.dialMany(8)
@@ -60,8 +60,8 @@ func TestMaxPoolSizeHoldsAcrossLoopsAndAWaiterTimesOut(t *testing.T) {
 
 func TestWaitersAreServedInTheOrderThatTheyCame(t *testing.T) {
 	t.Parallel()
-	primary := member(t, east)
-	a := relayed(t, primary, "&maxPoolSize=1", "loops: 1")
+	primary := anyPrimary(t)
+	a := relayed(t, primary, "&maxPoolSize=1", "loops: 1").spread()
 	a.seed(1)
 	release := a.occupy(primary, 1)
 	waiters, witness := a.dialMany(10), a.dial()
@@ -87,7 +87,7 @@ func TestMinPoolSizeIsKeptWithoutTraffic(t *testing.T) {
 
 func TestIdleConnectionsCloseDownToMinPoolSize(t *testing.T) {
 	t.Parallel()
-	server := standalone(t)
+	server := anyServer(t)
 	a := relayed(t, server, "&minPoolSize=1&maxIdleTimeMS=200", "loops: 2")
 	release := a.occupy(server, 4)
 	equal(t, "at least 4 connections", a.pooled() >= 4, true)
@@ -98,7 +98,7 @@ func TestIdleConnectionsCloseDownToMinPoolSize(t *testing.T) {
 
 func TestMaxConnectingLimitsHandshakesInProgress(t *testing.T) {
 	t.Parallel()
-	server := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{})
+	server := startLone(t, mongotest.Options{}).Server
 	a := relayed(t, server, "&maxConnecting=2&waitQueueTimeoutMS=1000", "loops: 2")
 	release := a.occupy(server, 1)
 	must(t, server.Freeze())
@@ -117,7 +117,7 @@ func TestMaxConnectingLimitsHandshakesInProgress(t *testing.T) {
 
 func TestOpenCursorsAndTransactionsHoldNoConnection(t *testing.T) {
 	t.Parallel()
-	a := relayed(t, member(t, east), "&maxPoolSize=1")
+	a := relayed(t, anyPrimary(t), "&maxPoolSize=1").spread()
 	a.seed(4)
 	for i, c := range a.dialMany(4) {
 		c.openCursor()
@@ -131,8 +131,8 @@ func TestOpenCursorsAndTransactionsHoldNoConnection(t *testing.T) {
 
 func TestATransactionFinishesWhileWritersBlockedOnItFillThePool(t *testing.T) {
 	t.Parallel()
-	primary := member(t, east)
-	a := relayed(t, primary, "&maxPoolSize=2", "loops: 2", "pool: {reserve: 1}")
+	primary := anyPrimary(t)
+	a := relayed(t, primary, "&maxPoolSize=2", "loops: 2", "pool: {reserve: 1}").spread()
 	a.seed(1)
 	increment := updateOf(0, doc("$inc", doc("v", 1)))
 	c, x := a.dial(), newTransaction()
@@ -141,7 +141,7 @@ func TestATransactionFinishesWhileWritersBlockedOnItFillThePool(t *testing.T) {
 	for _, writer := range writers {
 		writer.send(increment...)
 	}
-	a.awaitRunning(primary, "q", 2) // an update shows as its statement
+	a.awaitUpdates(primary, 2)
 
 	c.ok(x.with(increment...)...)
 	c.on("admin").ok(x.with("commitTransaction", 1)...)
@@ -153,8 +153,8 @@ func TestATransactionFinishesWhileWritersBlockedOnItFillThePool(t *testing.T) {
 
 func TestKillCursorsPassesAFullPool(t *testing.T) {
 	t.Parallel()
-	primary := member(t, east)
-	a := relayed(t, primary, "&maxPoolSize=1")
+	primary := anyPrimary(t)
+	a := relayed(t, primary, "&maxPoolSize=1").spread()
 	a.seed(2)
 	c := a.dial()
 	cursor := c.openCursor()
@@ -172,10 +172,10 @@ func TestLongWaitsDoNotStarveThePool(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			primary := member(t, east)
+			primary := anyPrimary(t)
 			a := relayed(t, primary, "&maxPoolSize=1", "loops: 2", "pool: {longWaits: 4}")
 			a.dial().ok("create", coll, "capped", true, "size", 1<<16)
-			a.seed(1)
+			a.dial().ok(failoverMajority(insertOf(doc("_id", 0)))...)
 			watchers := a.dialMany(4)
 			for _, c := range watchers {
 				c.send("getMore", cursorID(t, c.run(open...)), "collection", coll, "maxTimeMS", forever)
@@ -191,20 +191,20 @@ func TestLongWaitsDoNotStarveThePool(t *testing.T) {
 
 func TestAWriteWhoseReplyIsLostIsNotRepeatedAndItsClientStaysConnected(t *testing.T) {
 	t.Parallel()
-	a := relayed(t, member(t, east), "&minPoolSize=2")
+	a := relayed(t, anyPrimary(t), "&minPoolSize=2").spread()
 	a.seed(2)
 	c := a.dial()
 	for i, passed := range []int{0, 30} {
 		cut := a.relay.CutReply("$inc", passed)
 		refused(t, c.run("update", coll, "updates", bson.A{doc("q", doc(), "u", doc("$inc", doc("v", 1)), "multi", true)}))
-		<-cut
+		awaitCut(t, cut)
 		equal(t, "documents updated once more", c.count("v", i+1), 2)
 	}
 }
 
 func TestANetworkErrorRetiresThePoolsOtherConnections(t *testing.T) {
 	t.Parallel()
-	server := standalone(t)
+	server := anyServer(t)
 	a := relayed(t, server, "", "loops: 2")
 	a.occupy(server, 4)()
 	c := a.dial()

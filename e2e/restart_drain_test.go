@@ -31,16 +31,9 @@ func (s *steered) drain() {
 	must(s.t, c.conn.Close())
 }
 
-func (s *steered) awaitUpdate() {
-	s.t.Helper()
-	awaitCount(s.t, "running updates", 1, func() int {
-		return len(s.operations(member(s.t, east), "appName", s.db, "op", "update", "active", true))
-	})
-}
-
 func (s *steered) awaitExit() {
 	s.t.Helper()
-	s.await("the proxy's exit", func() bool { return !s.proxy.Running() })
+	await(s.t, "the proxy's exit", func() bool { return !s.proxy.Running() })
 }
 
 // awaitFailure also starts the proxy again, so that it can be closed.
@@ -59,10 +52,10 @@ func TestRestartSIGTERMTurnsNewcomersAwayAndLetsRunningWorkFinish(t *testing.T) 
 	t.Parallel()
 	s := steer(t, steerConfig{top: restartUnhurried})
 	s.seed(1)
-	blocker, writer, quiet, monitor := s.direct(member(t, east)), s.dial(), s.discovered(), s.discovered()
+	blocker, writer, quiet, monitor := s.direct(s.primary()), s.dial(), s.discovered(), s.discovered()
 	x := blocker.openTransaction(0)
 	writer.send(failoverIncrementAll()...)
-	s.awaitUpdate()
+	s.awaitUpdates(s.primary(), 1)
 	monitor.write(monitor.msg(exhaustAllowed, monitor.body("isMaster", 1, "topologyVersion", topologyVersion(monitor), "maxAwaitTimeMS", forever)))
 	equal(t, "/readyz", s.probe("/readyz"), http.StatusOK)
 
@@ -92,10 +85,10 @@ func TestRestartWorkThatOutlastsTheDrainIsCutOffAndReported(t *testing.T) {
 			t.Parallel()
 			s := steer(t, steerConfig{top: "shutdown: {timeout: " + c.timeout + "}"})
 			s.seed(1)
-			blocker, writer := s.direct(member(t, east)), s.dial()
+			blocker, writer := s.direct(s.primary()), s.dial()
 			defer blocker.commit(blocker.openTransaction(0))
 			writer.send(failoverIncrementAll()...)
-			s.awaitUpdate()
+			s.awaitUpdates(s.primary(), 1)
 			s.terminate()
 			s.awaitLog("shutting down")
 			for range c.signals {
@@ -165,5 +158,5 @@ func TestRestartALoadBalancedClientMayFinishItsCursorAndTransaction(t *testing.T
 	writer.commit(x)
 	secureClosed(writer)
 	s.awaitExit()
-	equal(t, "documents committed", s.direct(member(t, east)).count("v", 1), 2)
+	equal(t, "documents committed", s.direct(s.primary()).count("v", 1), 2)
 }

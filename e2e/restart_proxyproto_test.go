@@ -24,12 +24,9 @@ func (c *client) announce(header string) string {
 
 func TestRestartHAProxyNamesTheClientInEitherVersionOfThePROXYProtocol(t *testing.T) {
 	t.Parallel()
-	authority, err := mongotest.NewAuthority(t.TempDir())
-	must(t, err)
-	certificate, err := authority.Issue("proxy")
-	must(t, err)
+	authority := newAuthority(t)
 	s := steer(t, steerConfig{
-		listener: fmt.Sprintf("proxyProtocolFrom: [127.0.0.0/8], tls: {certificate: '%s'}", certificate.File),
+		listener: fmt.Sprintf("proxyProtocolFrom: [127.0.0.0/8], tls: {certificate: '%s'}", issue(t, authority, "proxy").File),
 		top:      "limits: {" + secureUnhurried + "}",
 	})
 	for _, version := range []string{"send-proxy", "send-proxy-v2"} {

@@ -14,6 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/mongoroute/mongoroute/internal/mongotest"
+	"github.com/mongoroute/mongoroute/internal/status"
 )
 
 // A driver that has a monitor takes a shutdown for the end of its cursors and
@@ -27,8 +28,8 @@ var retryableChores = map[string]chore{"updateOne": byUpdateOne, "withTransactio
 
 func (s *steered) awaitDriver() {
 	s.t.Helper()
-	s.await("a driver's connections", func() bool {
-		return slices.ContainsFunc(s.state().Applications, func(a struct{ Driver string }) bool { return a.Driver != "" })
+	await(s.t, "a driver's connections", func() bool {
+		return slices.ContainsFunc(s.cluster().Applications, func(a status.Application) bool { return a.Driver != "" })
 	})
 }
 
@@ -51,7 +52,7 @@ func TestRestartACursorAndATransactionOutliveTheInstanceThatBeganThem(t *testing
 	second := first.twin("")
 	first.seed(2)
 	c, lsid := first.dial(), session()
-	cursor, x := c.openCursor("lsid", lsid, "$readPreference", secondaryIn("north")), c.openTransaction(0)
+	cursor, x := c.openCursor("lsid", lsid, "$readPreference", prefer("secondaryPreferred", doc("dc", "north"))), c.openTransaction(0)
 	c.nextIs(cursor, 0, "lsid", lsid)
 	must(t, first.proxy.Stop())
 
@@ -69,10 +70,10 @@ func TestRestartANewProcessTakesOverTheAddress(t *testing.T) {
 	for options, chores := range map[string]map[string]chore{"loadBalanced=true": everyChore, "loadBalanced=false": retryableChores} {
 		t.Run(options, func(t *testing.T) {
 			t.Parallel()
-			address := steerAddress(t)
+			address := reserveAddress(t)
 			old := steer(t, steerConfig{before: "{address: '" + address + "', reusePort: true}, ", top: restartUnhurried})
 			db := steerConnect(t, "mongodb://"+address+"/?"+options, old.db)
-			load := steerLoadOn(t, db, chores)
+			load := old.load(db, chores)
 			next := old.twin(old.admin)
 			t.Cleanup(func() { _ = db.Client().Disconnect(t.Context()) }) // or the new process would wait for it
 			want := next.processID()                                      // once it answers, it is ready
@@ -87,7 +88,7 @@ func TestRestartANewProcessTakesOverTheAddress(t *testing.T) {
 func TestRestartAnAddressIsSharedOnlyIfBothProcessesAsk(t *testing.T) {
 	t.Parallel()
 	s := steer(t, steerConfig{})
-	config := fmt.Sprintf(steerYAML, s.config.uri, s.db, "", "{address: '"+s.proxy.Address+"', reusePort: true}, ", "", steerAddress(t), "")
+	config := fmt.Sprintf(steerYAML, s.config.uri, s.db, "", "{address: '"+s.proxy.Address+"', reusePort: true}, ", "", reserveAddress(t), "")
 	second, err := mongotest.StartProxy(t.Context(), mongotest.ProxyOptions{Config: config})
 	if err == nil {
 		t.Fatal("a second process listens on the address", second.Close())
@@ -99,7 +100,7 @@ func TestRestartInstancesThatAURIListsAreRestartedInTurnWithNoError(t *testing.T
 	t.Parallel()
 	a := steer(t, steerConfig{top: restartUnhurried})
 	b := a.twin("")
-	load := steerLoadOn(t, steerConnect(t, a.proxy.URI()+","+b.proxy.Address+"/?heartbeatFrequencyMS=500", a.db), retryableChores)
+	load := a.load(steerConnect(t, a.proxy.URI()+","+b.proxy.Address+"/?heartbeatFrequencyMS=500", a.db), retryableChores)
 	for _, s := range []*steered{a, b} {
 		s.awaitDriver()
 		must(t, s.proxy.Restart(t.Context()))
@@ -146,7 +147,7 @@ func TestRestartInstancesBehindHAProxyAreRestartedInTurnWithNoError(t *testing.T
 			a := steer(t, steerConfig{listener: "proxyProtocolFrom: [127.0.0.1]", top: c.shutdown})
 			b := a.twin("")
 			balancer := restartBalancer(t, a, b)
-			load := steerLoadOn(t, steerConnect(t, "mongodb://"+balancer.Address+"/?"+options, a.db), c.chores)
+			load := a.load(steerConnect(t, "mongodb://"+balancer.Address+"/?"+options, a.db), c.chores)
 			for _, s := range []*steered{a, b} {
 				s.awaitDriver()
 				must(t, s.proxy.Stop())
@@ -166,5 +167,5 @@ func (s *steered) awaitBalancer(balancer *mongotest.HAProxy) {
 	defer direct.conn.Close()
 	direct.write([]byte("PROXY UNKNOWN\r\n"))
 	want := topologyVersion(direct).Lookup("processId").String()
-	s.await("a client from the balancer", func() bool { return restartProcessAt(s.t, balancer.Address) == want })
+	await(s.t, "a client from the balancer", func() bool { return restartProcessAt(s.t, balancer.Address) == want })
 }

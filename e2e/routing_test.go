@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -196,9 +197,59 @@ func TestAReadPreferenceIsPassedOnToMongos(t *testing.T) {
 
 func TestUpstreamConnectionsAreNamedMongorouteByDefault(t *testing.T) {
 	t.Parallel()
-	proxy := mongotest.Use(t, mongotest.StartProxy, mongotest.ProxyOptions{Upstream: standalone(t).URI()})
+	proxy := mongotest.Use(t, mongotest.StartProxy, mongotest.ProxyOptions{Upstream: anyServer(t).URI()})
 	own := batch(t, dial(t, proxy.Address, "admin").run("aggregate", 1, "cursor", doc(), "comment", t.Name(),
-		"pipeline", bson.A{doc("$currentOp", doc()), doc("$match", doc("command.comment", t.Name()))}))
+		"pipeline", bson.A{doc("$currentOp", doc("localOps", true)), doc("$match", doc("command.comment", t.Name()))}))
 	equal(t, "operations", len(own), 1)
 	equal(t, "appName", text(own[0], "appName"), "mongoroute")
+}
+
+func TestAStaleSecondaryIsLeftOutByMaxStaleness(t *testing.T) {
+	t.Parallel()
+	set := failoverSet{mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{ElectionTimeout: 10 * time.Minute, Unchained: true})}
+	set.settle(t)
+	primary, fresh, stale := set.Members()[0], set.Members()[1], set.Members()[2]
+	c := set.proxy(t, "&heartbeatFrequencyMS=500"+wideWindow).dial()
+	within := func(seconds int) bson.D { return doc("mode", "secondary", "maxStalenessSeconds", seconds) }
+	c.readsReach(within(300), fresh, stale)
+
+	// A member's last write is dated by the cluster's time, which a client may move on where there is no key file.
+	stopCopying(t, stale, primary)
+	clock := c.ok(failoverMajority(insertOf(doc()))...).Lookup("$clusterTime")
+	now, _ := clock.Document().Lookup("clusterTime").Timestamp()
+	later := doc("clusterTime", bson.Timestamp{T: now + 3600}, "signature", clock.Document().Lookup("signature"))
+	c.ok(failoverMajority(append(insertOf(doc()), "$clusterTime", later))...)
+
+	await(t, "the proxy to see the lag", func() bool {
+		for range 30 {
+			if c.servedBy(within(300)) == stale.Address {
+				return false
+			}
+		}
+		return true
+	})
+	c.readsReach(within(300), fresh)
+	c.readsReach(within(7200), fresh, stale)
+}
+
+func TestOverloadRetargetingSendsTheRepeatToAnotherMember(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 4, 4)
+	set := pair(t, mongotest.Member{})
+	primary, secondary := set.Members()[0], set.Members()[1]
+	for option, want := range map[string]*mongotest.Server{"": primary, "&enableOverloadRetargeting=true": secondary} {
+		a := behind(t, set.URI()+option)
+		c := a.dial()
+		equal(t, "the primary", c.servedBy(nil), primary.Address)
+		equal(t, "the secondary", c.servedBy(prefer("secondary")), secondary.Address)
+
+		spent := a.fail(primary, "aggregate", 1, shed...)
+		equal(t, "the repeat's server with "+option, c.servedBy(prefer("primaryPreferred")), want.Address)
+		spent()
+		// No other member suits a write.
+		spent = a.fail(primary, "insert", 1, shed...)
+		c.ok(insertOf(doc())...)
+		spent()
+		equal(t, "documents", c.count(), 1)
+	}
 }

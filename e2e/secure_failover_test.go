@@ -6,12 +6,13 @@ import (
 	"testing"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/mongoroute/mongoroute/internal/mongotest"
 )
 
 func TestSecureFailover(t *testing.T) {
-	authority, err := mongotest.NewAuthority(t.TempDir())
-	must(t, err)
+	authority := newAuthority(t)
 	d := &secureDeployment{authority: authority, members: 3}
 	secured := func(test func(*testing.T, failoverSet, *secureDeployment)) func(*testing.T, failoverSet) {
 		return func(t *testing.T, set failoverSet) {
@@ -25,6 +26,7 @@ func TestSecureFailover(t *testing.T) {
 		{"a storm of logins costs a look-up for each user", secured(secureStorm)},
 		{"a login during an election waits or succeeds", secured(secureElection)},
 		{"a login survives a step-down and a crash", secured(secureSurvival)},
+		{"a switchover shows a driver that has logged in no error", secured(secureSwitchover)},
 	})
 }
 
@@ -103,4 +105,17 @@ func secureSurvival(t *testing.T, set failoverSet, d *secureDeployment) {
 	revive := set.kill(t)
 	check()
 	revive()
+}
+
+// The look-up account gets the one further privilege that docs/operations.md names.
+func secureSwitchover(t *testing.T, set failoverSet, d *secureDeployment) {
+	must(t, d.admin.Admin(t.Context(), doc("grantPrivilegesToRole", "mongorouteLookup", "writeConcern", doc("w", d.members),
+		"privileges", bson.A{doc("resource", doc("cluster", true), "actions", bson.A{"replSetStateChange"})})))
+	s := set.steer(t, d.uri)
+	servers := &secureApp{app: s.app, secureDeployment: d}
+	reader, writer := s.dial(), servers.user("writer", "readWrite")
+	accepted(t, servers.user("reader", "read").logIn(reader))
+	switchTwice(s, set, mongotest.WithAccount(s.proxy.URI()+"/"+s.db+"?", writer.name, writer.password))
+	equal(t, "the idle client's user", secureWho(reader), "reader")
+	refusedWith(t, reader.run(insertOf(doc())...), secureCodeUnauthorized)
 }

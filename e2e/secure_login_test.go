@@ -22,8 +22,8 @@ func secureAwkward(db string) *secureUser {
 // secureModes runs a test in both modes in which clients log in. Of the users that it makes, users lists "reader", "writer" and secureAwkward.
 func secureModes(t *testing.T, test func(*testing.T, *secureApp)) {
 	t.Parallel()
-	t.Run("lookup", func(t *testing.T) { test(t, secureSet(t).proxy(t, secureConfig{})) })
-	t.Run("users", func(t *testing.T) { test(t, secureSet(t).listing(t)) })
+	t.Run("lookup", func(t *testing.T) { test(t, anySecure(t).proxy(t, secureConfig{})) })
+	t.Run("users", func(t *testing.T) { test(t, anySecure(t).listing(t)) })
 }
 
 func (d *secureDeployment) listing(t *testing.T) *secureApp {
@@ -55,7 +55,7 @@ func secureEveryStyle(t *testing.T, a *secureApp) {
 
 func TestSecureMechanismsAreTheUsersOwn(t *testing.T) {
 	t.Parallel()
-	a := secureSet(t).proxy(t, secureConfig{})
+	a := anySecure(t).proxy(t, secureConfig{})
 	offered := func(c *client, u *secureUser) string {
 		var names []string
 		must(t, c.on("admin").ok("isMaster", 1, "saslSupportedMechs", u.db+"."+u.name).Lookup("saslSupportedMechs").Unmarshal(&names))
@@ -93,9 +93,7 @@ func TestSecureDriversChangeOnlyTheHost(t *testing.T) {
 		} {
 			interpreter, err := install(t.Context())
 			must(t, err)
-			ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
-			defer cancel()
-			must(t, interpreter.Run(ctx, script, uris...))
+			must(t, interpreter.Run(bounded(t), script, uris...))
 		}
 	})
 }
@@ -133,11 +131,9 @@ func TestSecureAClientHasNoRightsUntilItsProofOrAfterLogout(t *testing.T) {
 // secureOldOpcodesAreRefused tries an OP_INSERT, whose effect the caller checks, and an OP_QUERY on a collection.
 func secureOldOpcodesAreRefused(c *client) {
 	c.t.Helper()
-	const opInsert, opQuery = 2002, 2004
-	namespace, empty := []byte(c.db+"."+coll+"\x00"), []byte{5, 0, 0, 0, 0}
-	c.write(c.frame(opInsert, u32(0), namespace, empty))
-	reply := secureTry(c, c.frame(opQuery, u32(0), namespace, u32(0), u32(0), empty))
-	equal(c.t, "the code of an OP_QUERY", number(c.t, reply, "code"), secureCodeUnauthorized)
+	old := legacyOver(c)
+	old.insert(0, doc())
+	equal(c.t, "the code of an OP_QUERY", number(c.t, old.find(legacyQuery{}).documents[0], "code"), secureCodeUnauthorized)
 }
 
 func TestSecureAWrongPasswordAndAnUnknownUserLookAlike(t *testing.T) {
@@ -162,7 +158,7 @@ func TestSecureAWrongPasswordAndAnUnknownUserLookAlike(t *testing.T) {
 
 func TestSecureRepeatedFailuresAreSlowed(t *testing.T) {
 	t.Parallel()
-	a := secureSet(t).proxy(t, secureConfig{})
+	a := anySecure(t).proxy(t, secureConfig{})
 	right := a.user("reader", "read")
 	wrong, c := right.with("wrong"), a.dial()
 	for range 5 {
@@ -183,7 +179,7 @@ func TestSecureRepeatedFailuresAreSlowed(t *testing.T) {
 
 func TestSecureALookUpThatFailsIsNoWrongPassword(t *testing.T) {
 	t.Parallel()
-	d := secureSet(t)
+	d := anySecure(t)
 	owner := d.proxy(t, secureConfig{})
 	u := owner.user("reader", "read")
 	for says, uri := range map[string]string{
@@ -198,7 +194,7 @@ func TestSecureALookUpThatFailsIsNoWrongPassword(t *testing.T) {
 
 func TestSecureModesWithoutLoginsSayWhatToConfigure(t *testing.T) {
 	t.Parallel()
-	d := secureSet(t)
+	d := anySecure(t)
 	none := d.proxy(t, secureConfig{uri: d.anonymous()})
 	u := none.user("writer", "readWrite")
 	reply := u.logIn(none.dial())
@@ -218,7 +214,7 @@ func TestSecureModesWithoutLoginsSayWhatToConfigure(t *testing.T) {
 
 func TestSecureTheURIsAccountMayBeACertificate(t *testing.T) {
 	t.Parallel()
-	d := secureSet(t)
+	d := anySecure(t)
 	certificate, err := d.authority.Issue(newDatabase())
 	must(t, err)
 	_, err = d.admin.Command(t.Context(), "$external", doc("createUser", certificate.Subject, "roles", bson.A{doc("role", "mongorouteLookup", "db", "admin")}))
@@ -232,7 +228,7 @@ func TestSecureTheURIsAccountMayBeACertificate(t *testing.T) {
 
 func TestSecureTheLocalhostExceptionIsWarnedOf(t *testing.T) {
 	t.Parallel()
-	d := secureSet(t)
+	d := anySecure(t)
 	const warning, balanced = "localhost exception", "proxyProtocolFrom: [127.0.0.2]"
 	d.proxy(t, secureConfig{uri: d.anonymous(), listener: balanced}).awaitLog(warning)
 	for _, config := range []secureConfig{{uri: d.anonymous()}, {listener: balanced}} {
@@ -244,12 +240,7 @@ func TestSecureTheLocalhostExceptionIsWarnedOf(t *testing.T) {
 
 func TestSecureLoginsWorkThroughMongos(t *testing.T) {
 	t.Parallel()
-	authority, err := mongotest.NewAuthority(t.TempDir())
-	must(t, err)
-	cluster := mongotest.Use(t, mongotest.StartSharded, mongotest.ShardedOptions{Options: secureOptions(authority)})
-	d := &secureDeployment{authority: authority, admin: cluster.Mongos[0], members: 1}
-	must(t, d.addAgent(t.Context(), cluster.URI()))
 	for _, test := range []func(*testing.T, *secureApp){secureEveryStyle, secureOwnRights, secureRemadeUser} {
-		test(t, d.proxy(t, secureConfig{}))
+		test(t, secureSharded(t).proxy(t, secureConfig{}))
 	}
 }

@@ -21,7 +21,7 @@ func (a *secureApp) reloadWith(old, replacement string) {
 
 func TestSecureAUserTakenOffTheListLosesItsClients(t *testing.T) {
 	t.Parallel()
-	a := secureSet(t).listing(t)
+	a := anySecure(t).listing(t)
 	reader := a.user("reader", "read")
 	removed, kept := a.as(reader), a.as(a.user("writer", "readWrite"))
 	a.reloadWith("name: reader", "name: other")
@@ -32,7 +32,7 @@ func TestSecureAUserTakenOffTheListLosesItsClients(t *testing.T) {
 
 func TestSecureALoginDoesNotCarryOverToAnotherCluster(t *testing.T) {
 	t.Parallel()
-	a := secureSet(t).proxy(t, secureConfig{})
+	a := anySecure(t).proxy(t, secureConfig{})
 	u := a.user("reader", "read")
 	old := a.as(u)
 	old.count()

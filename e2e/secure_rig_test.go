@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"regexp"
@@ -15,8 +16,6 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/mongoroute/mongoroute/internal/mongotest"
 )
@@ -40,32 +39,66 @@ type secureDeployment struct {
 	authority *mongotest.Authority
 	admin     *mongotest.Server // takes writes
 	members   int
-	close     func() error
+	routed    *mongotest.Sharded // nil for a replica set
+
+	dir     string
+	servers io.Closer
 }
 
-func (d *secureDeployment) Close() error { return d.close() }
+func (d *secureDeployment) Close() (err error) {
+	if d.servers != nil {
+		err = d.servers.Close()
+	}
+	return errors.Join(err, os.RemoveAll(d.dir))
+}
 
-var secureSet = shared(secureStartSet, []mongotest.Member{{}, {Settings: bson.M{"priority": 0}}})
+var (
+	secureSet     = shared(secureStart, secureStartSet)
+	secureSharded = shared(secureStart, secureStartSharded)
+)
 
-func secureStartSet(ctx context.Context, members []mongotest.Member) (*secureDeployment, error) {
+func anySecure(t *testing.T) *secureDeployment {
+	t.Helper()
+	if *overSharded {
+		return secureSharded(t)
+	}
+	return secureSet(t)
+}
+
+func secureStart(ctx context.Context, start func(context.Context, *secureDeployment) error) (*secureDeployment, error) {
 	dir, err := os.MkdirTemp("", "mongoroute-certificates-")
 	if err != nil {
 		return nil, err
 	}
-	authority, err := mongotest.NewAuthority(dir)
-	if err != nil {
-		return nil, errors.Join(err, os.RemoveAll(dir))
+	d := &secureDeployment{dir: dir}
+	if d.authority, err = mongotest.NewAuthority(dir); err == nil {
+		err = start(ctx, d)
 	}
-	set, err := mongotest.StartReplicaSet(ctx, mongotest.ReplicaSetOptions{Options: secureOptions(authority), Members: members, ElectionTimeout: 10 * time.Minute})
 	if err != nil {
-		return nil, errors.Join(err, os.RemoveAll(dir))
-	}
-	d := &secureDeployment{authority: authority, admin: set.Members()[0], members: len(members)}
-	d.close = func() error { return errors.Join(set.Close(), os.RemoveAll(dir)) }
-	if err := d.addAgent(ctx, set.URI()); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
+}
+
+func secureStartSet(ctx context.Context, d *secureDeployment) error {
+	set, err := mongotest.StartReplicaSet(ctx, mongotest.ReplicaSetOptions{
+		Options: secureOptions(d.authority), Members: []mongotest.Member{{}, {Settings: bson.M{"priority": 0}}}, ElectionTimeout: 10 * time.Minute,
+	})
+	if err != nil {
+		return err
+	}
+	d.servers, d.admin, d.members = set, set.Members()[0], 2
+	return d.addAgent(ctx, set.URI())
+}
+
+// secureStartSharded has one mongos, because another would take a while to hear of a change to a user.
+func secureStartSharded(ctx context.Context, d *secureDeployment) error {
+	cluster, err := mongotest.StartSharded(ctx, mongotest.ShardedOptions{Options: secureOptions(d.authority), Shards: 2})
+	if err != nil {
+		return err
+	}
+	d.servers, d.routed, d.admin, d.members = cluster, cluster, cluster.Mongos[0], 1
+	return d.addAgent(ctx, cluster.URI())
 }
 
 func secureOptions(authority *mongotest.Authority) mongotest.Options {
@@ -128,9 +161,7 @@ const secureUnhurried = "handshakeTimeout: 10m"
 func (d *secureDeployment) proxy(t *testing.T, c secureConfig) *secureApp {
 	t.Helper()
 	a := &secureApp{app: &app{t: t, db: newDatabase()}, secureDeployment: d, plain: c.plain}
-	var err error
-	a.certificate, err = d.authority.Issue("proxy")
-	must(t, err)
+	a.certificate = issue(t, d.authority, "proxy")
 	if !c.plain {
 		c.listener = fmt.Sprintf("tls: {certificate: '%s', %s}, %s", a.certificate.File, c.tls, c.listener)
 	}
@@ -141,7 +172,7 @@ func (d *secureDeployment) proxy(t *testing.T, c secureConfig) *secureApp {
 	}
 	config := fmt.Sprintf(secureYAML, uri+"&appName="+a.db+c.options, c.cluster, c.listener, cmp.Or(c.limits, secureUnhurried))
 	a.options = mongotest.ProxyOptions{Config: strings.ReplaceAll(config, "$DB", a.db), Env: c.env}
-	a.app = a.secondInstance()
+	a.app = a.secondInstance().spreadOver(d.routed)
 	t.Cleanup(func() {
 		if log := a.log(); strings.Contains(log, secureMark) || strings.Contains(log, mongotest.RootPassword) {
 			t.Error("a password is in the log")
@@ -152,13 +183,6 @@ func (d *secureDeployment) proxy(t *testing.T, c secureConfig) *secureApp {
 
 func (a *secureApp) address() string { return a.app.proxy.Address }
 func (a *secureApp) log() string     { return a.app.proxy.Log() }
-
-func (a *secureApp) awaitLog(words string) {
-	a.t.Helper()
-	mongotest.Eventually(a.t, "a log line with "+words, func(context.Context) error {
-		return secureUnless(strings.Contains(a.log(), words), "there is none")
-	})
-}
 
 func secureUnless(ok bool, format string, args ...any) error {
 	if ok {
@@ -223,12 +247,8 @@ func (a *secureApp) connect(uri string) *driver {
 	t := a.t
 	t.Helper()
 	needsServer(t, 4, 4)
-	client, err := mongo.Connect(options.Client().ApplyURI(uri))
-	must(t, err)
-	t.Cleanup(func() { must(t, client.Disconnect(context.Background())) })
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
-	t.Cleanup(cancel)
-	return &driver{Client: client, t: t, ctx: ctx, db: client.Database(a.db), coll: client.Database(a.db).Collection(coll)}
+	client := legacyConnect(t, uri)
+	return &driver{Client: client, t: t, ctx: bounded(t), db: client.Database(a.db), coll: client.Database(a.db).Collection(coll)}
 }
 
 // secureTry returns the reply to a message, or nil if the connection is closed instead.

@@ -25,14 +25,14 @@ func (a *secureApp) greet(config *tls.Config) (string, error) {
 	return conn.(*tls.Conn).ConnectionState().PeerCertificates[0].Subject.CommonName, err
 }
 
-func secureIssue(t *testing.T, by *mongotest.Authority, name string) mongotest.Certificate {
+func issue(t *testing.T, by *mongotest.Authority, name string) mongotest.Certificate {
 	t.Helper()
 	certificate, err := by.Issue(name)
 	must(t, err)
 	return certificate
 }
 
-func secureStranger(t *testing.T) *mongotest.Authority {
+func newAuthority(t *testing.T) *mongotest.Authority {
 	t.Helper()
 	authority, err := mongotest.NewAuthority(t.TempDir())
 	must(t, err)
@@ -41,9 +41,9 @@ func secureStranger(t *testing.T) *mongotest.Authority {
 
 func TestSecureAListenerDemandsItsCertificateAndVersion(t *testing.T) {
 	t.Parallel()
-	d := secureSet(t)
+	d := anySecure(t)
 	a := d.proxy(t, secureConfig{tls: "minVersion: '1.3', clientCA: '" + d.authority.File + "'"})
-	own, foreign := secureIssue(t, d.authority, "client"), secureIssue(t, secureStranger(t), "client")
+	own, foreign := issue(t, d.authority, "client"), issue(t, newAuthority(t), "client")
 	old, insistent := d.authority.ClientConfig(own), d.authority.ClientConfig()
 	old.MaxVersion = tls.VersionTLS12
 	insistent.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &foreign.Pair, nil }
@@ -61,7 +61,7 @@ func TestSecureAListenerDemandsItsCertificateAndVersion(t *testing.T) {
 
 func TestSecureARenewedCertificateIsServedWithoutARestart(t *testing.T) {
 	t.Parallel()
-	a := secureSet(t).proxy(t, secureConfig{})
+	a := anySecure(t).proxy(t, secureConfig{})
 	old := a.as(a.user("reader", "read"))
 	must(t, os.WriteFile(a.certificate.File, []byte("half a renewal"), 0o600))
 	mongotest.Eventually(t, "a warning", func(context.Context) error {
@@ -69,7 +69,7 @@ func TestSecureARenewedCertificateIsServedWithoutARestart(t *testing.T) {
 		must(t, err)
 		return secureUnless(strings.Contains(a.log(), "last good contents"), "there is none")
 	})
-	must(t, os.Rename(secureIssue(t, a.authority, "renewed").File, a.certificate.File))
+	must(t, os.Rename(issue(t, a.authority, "renewed").File, a.certificate.File))
 	mongotest.Eventually(t, "the new certificate", func(context.Context) error {
 		name, err := a.greet(a.authority.ClientConfig())
 		must(t, err)
@@ -83,13 +83,13 @@ var secureHalfHello = []byte{0x16, 3, 1, 1, 0, 1}
 
 func TestSecureAStalledHandshakeBlocksNobodyAndTimesOut(t *testing.T) {
 	t.Parallel()
-	a := secureSet(t).proxy(t, secureConfig{})
+	a := anySecure(t).proxy(t, secureConfig{})
 	for i := range 20 {
 		a.app.dial().write(secureHalfHello[:i%2*len(secureHalfHello)])
 	}
 	a.as(a.user("reader", "read")).count()
 
-	brisk := secureSet(t).proxy(t, secureConfig{limits: "handshakeTimeout: 50ms"})
+	brisk := anySecure(t).proxy(t, secureConfig{limits: "handshakeTimeout: 50ms"})
 	stalled := brisk.app.dial()
 	secureOffer(stalled, secureHalfHello)
 	secureClosed(stalled)
@@ -98,7 +98,7 @@ func TestSecureAStalledHandshakeBlocksNobodyAndTimesOut(t *testing.T) {
 
 func TestSecureAMismatchOfTLSAndPlainTextIsLoggedAsSuch(t *testing.T) {
 	t.Parallel()
-	d := secureSet(t)
+	d := anySecure(t)
 	secured := d.proxy(t, secureConfig{})
 	secured.app.dial().send("isMaster", 1)
 	secured.awaitLog("plain text on a TLS connection")
@@ -115,9 +115,9 @@ func TestSecureAMismatchOfTLSAndPlainTextIsLoggedAsSuch(t *testing.T) {
 
 func TestSecureServersAreVerifiedUnlessTheURISaysNot(t *testing.T) {
 	t.Parallel()
-	d := secureSet(t)
+	d := anySecure(t)
 	base := "mongodb://" + d.admin.Address + "/?directConnection=true&tls=true"
-	foreign := base + "&tlsCAFile=" + secureStranger(t).File
+	foreign := base + "&tlsCAFile=" + newAuthority(t).File
 	for _, uri := range []string{base, foreign, foreign + "&tlsAllowInvalidHostnames=true"} {
 		a := d.proxy(t, secureConfig{uri: uri + "&serverSelectionTimeoutMS=50"})
 		a.awaitLog("unknown authority")

@@ -91,7 +91,7 @@ func TestSecureADroppedUserLosesItsLoginsAndClients(t *testing.T) {
 
 func TestSecureNewRolesHoldAtOnce(t *testing.T) {
 	t.Parallel()
-	a := secureSet(t).proxy(t, secureConfig{})
+	a := anySecure(t).proxy(t, secureConfig{})
 	c := a.as(a.user("writer", "readWrite"))
 	c.ok(insertOf(doc())...)
 	a.manage("updateUser", "writer", "roles", bson.A{"read"})
@@ -101,7 +101,7 @@ func TestSecureNewRolesHoldAtOnce(t *testing.T) {
 
 func TestSecureAChangeMadeThroughTheProxyHoldsAtOnce(t *testing.T) {
 	t.Parallel()
-	a := secureSet(t).proxy(t, secureConfig{})
+	a := anySecure(t).proxy(t, secureConfig{})
 	owner, u := a.as(a.user("owner", "dbOwner")), secureUserOf(a.db, "late", secureMark)
 	refusedWith(t, u.logIn(a.dial()), secureCodeFailed)
 	owner.ok("createUser", u.name, "pwd", u.password, "roles", bson.A{"read"})
@@ -139,7 +139,7 @@ func secureRemadeUser(t *testing.T, a *secureApp) {
 func TestSecureAnIdleUsersConnectionsGoAway(t *testing.T) {
 	t.Parallel()
 	// Each user has one connection, and so has the look-up account.
-	a := secureSet(t).proxy(t, secureConfig{relayed: true, options: "&maxPoolSize=1", cluster: "auth: {idleTimeout: 1ms}"})
+	a := anySecure(t).proxy(t, secureConfig{relayed: true, options: "&maxPoolSize=1", cluster: "auth: {idleTimeout: 1ms}"})
 	u := a.user("reader", "read")
 	staying, leaving := a.as(a.user("writer", "readWrite")), a.as(u)
 	staying.count()
@@ -156,30 +156,23 @@ func TestSecureAnIdleUsersConnectionsGoAway(t *testing.T) {
 func TestSecureOneCapHoldsForAllUsers(t *testing.T) {
 	t.Parallel()
 	const ordinary = 3 // and one is kept for the reserve
-	a := secureSet(t).proxy(t, secureConfig{relayed: true, cluster: "pool: {maxConnections: 4}"})
+	a := anySecure(t).proxy(t, secureConfig{relayed: true, cluster: "pool: {maxConnections: 4}"})
 	var clients []*client
 	for i := range 6 {
 		clients = append(clients, a.as(a.user(strconv.Itoa(i), "read")))
 		equal(t, "the user", secureWho(clients[i]), strconv.Itoa(i))
 	}
 	for _, c := range clients[:ordinary] {
-		c.on("admin").send("sleep", 1, "lock", "none", "millis", forever)
+		c.sleep()
 	}
-	a.awaitRunning(a.admin, "sleep", ordinary)
+	a.awaitSleepers(a.admin, ordinary)
 	for _, c := range clients[ordinary:] {
 		c.send("connectionStatus", 1)
 		c.unanswered()
 	}
 	awaitCount(t, "connections", ordinary, a.pooled)
-	a.wake()
+	a.wake(a.admin)
 	for i, c := range clients[ordinary:] {
 		equal(t, "the user", text(c.reply(), "authInfo", "authenticatedUsers", "0", "user"), strconv.Itoa(ordinary+i))
-	}
-}
-
-// wake ends the test's sleep commands.
-func (a *secureApp) wake() {
-	for _, op := range a.operations(a.admin, "appName", a.db, "command.sleep", 1) {
-		must(a.t, a.admin.Admin(a.t.Context(), doc("killOp", 1, "op", op.Lookup("opid"))))
 	}
 }

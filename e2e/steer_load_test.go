@@ -93,13 +93,17 @@ type steerClient struct {
 	failed atomic.Pointer[error]
 }
 
-func steerLoadOn(t *testing.T, db *mongo.Database, chores map[string]chore) *steerLoad {
+func (a *app) load(db *mongo.Database, chores map[string]chore) *steerLoad {
+	t := a.t
 	t.Helper()
 	l := &steerLoad{t: t}
 	t.Cleanup(l.running.Wait)
 	for name, work := range chores {
 		for i := range steerClients {
 			c := &steerClient{Collection: db.Collection(fmt.Sprint(name, i))}
+			if a.sharded != nil {
+				must(t, a.sharded.Spread(t.Context(), a.db, c.Name()))
+			}
 			_, err := c.InsertMany(t.Context(), numbered(steerDocuments))
 			must(t, err)
 			l.clients = append(l.clients, c)

@@ -14,23 +14,23 @@ import (
 
 const moveCodeKeyNotFound = 211
 
-// moveCluster is a replica set with a key file, so that it signs its $clusterTime and checks the signature.
+// moveCluster has a key file, so that it signs its $clusterTime and checks the signature.
 type moveCluster struct {
-	*mongotest.ReplicaSet
+	uri     string
 	primary *mongotest.Server
+	stores  []*mongotest.Server
 }
 
 func TestSteerMovingToAnotherCluster(t *testing.T) {
 	t.Parallel()
-	start := func(members ...mongotest.Member) moveCluster {
-		set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{
-			Options: mongotest.Options{Security: mongotest.Security{Login: true}}, Members: members, ElectionTimeout: 10 * time.Minute,
-		})
-		return moveCluster{set, set.Members()[0]}
-	}
-	from := start(mongotest.Member{})
+	keyed := mongotest.Options{Security: mongotest.Security{Login: true}}
+	old := startLone(t, keyed)
+	from := moveCluster{old.uri, old.Server, old.stores}
 	from.outliveKeys(t)
-	to := start(mongotest.Member{}, mongotest.Member{Settings: bson.M{"priority": 0}})
+	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{
+		Options: keyed, Members: []mongotest.Member{{}, {Settings: bson.M{"priority": 0}}}, ElectionTimeout: 10 * time.Minute,
+	})
+	to := moveCluster{set.URI(), set.Members()[0], set.Members()}
 	for name, run := range map[string]func(*testing.T, moveCluster, moveCluster){
 		"takes a driver along that has not logged in":   moveShared,
 		"has a driver log in again with no error":       moveLoggedIn,
@@ -56,12 +56,12 @@ func (c moveCluster) outliveKeys(t *testing.T) {
 
 func (c moveCluster) steer(t *testing.T, mode string) *steered {
 	t.Helper()
-	return steer(t, steerConfig{uri: c.URI() + failoverPatience, cluster: "auth: {mode: " + mode + "}"})
+	return steer(t, steerConfig{uri: c.uri + failoverPatience, cluster: "auth: {mode: " + mode + "}"})
 }
 
 func (s *steered) moveTo(c moveCluster) {
 	s.t.Helper()
-	s.config.uri = c.URI() + failoverPatience
+	s.config.uri = c.uri + failoverPatience
 	s.reload()
 }
 
@@ -102,13 +102,13 @@ func moveWriters(s *steered, uri string, from, to moveCluster) {
 			results <- r
 		}()
 	}
-	s.await("writes to the old cluster", func() bool { return from.count(s) > 2*writers || len(results) > 0 })
+	await(s.t, "writes to the old cluster", func() bool { return from.count(s) > 2*writers || len(results) > 0 })
 	s.do("pause")
 	before := from.count(s)
 	s.awaitHeld(writers)
 	s.moveTo(to)
 	s.do("resume")
-	s.await("writes to the new cluster", func() bool { return to.count(s) > 4*writers || len(results) > 0 })
+	await(s.t, "writes to the new cluster", func() bool { return to.count(s) > 4*writers || len(results) > 0 })
 	cancel()
 	written := 0
 	for range writers {
@@ -160,7 +160,7 @@ func moveClusterTime(t *testing.T, from, to moveCluster) {
 		c.ok("find", coll, "$readPreference", prefer("secondary"), "$clusterTime", seen.Lookup("$clusterTime"),
 			"readConcern", doc("afterClusterTime", seen.Lookup("operationTime")))
 	}
-	secondary := to.Members()[1]
+	secondary := to.stores[1]
 	reads := func() int {
 		reply, err := secondary.Command(t.Context(), s.db, doc("count", "system.profile", "query", doc("command.find", coll), "$readPreference", prefer("secondary")))
 		must(t, err)
@@ -186,30 +186,32 @@ func movePins(t *testing.T, from, to moveCluster) {
 	m, _ := watcher.next()
 	equal(t, "moreToCome", m.flags&moreToCome, moreToCome)
 
+	connections := func() int {
+		reply, err := from.primary.Command(t.Context(), "admin", doc("aggregate", 1, "cursor", doc(), "pipeline", bson.A{
+			doc("$currentOp", doc("allUsers", true, "idleConnections", true, "idleSessions", false, "localOps", true)), doc("$match", doc("appName", s.db)),
+		}))
+		must(t, err)
+		return len(batch(t, reply))
+	}
+	equal(t, "it has connections before the move", connections() > 0, true)
+
 	s.moveTo(to)
-	state := s.state()
+	state := s.cluster()
 	equal(t, "pins", state.Cursors+state.OpenTransactions, 0)
 	refusedWith(t, c.run("getMore", cursor, "collection", coll), codeCursorNotFound)
 	failoverLabelled(t, c.run(x.with(failoverIncrement(1)...)...), "TransientTransactionError")
 	equal(t, "documents changed", c.count("v", 1), 0)
-	s.await("the stream's end", func() bool { m, _ = watcher.next(); return m.flags&moreToCome == 0 })
+	await(s.t, "the stream's end", func() bool { m, _ = watcher.next(); return m.flags&moreToCome == 0 })
 	mentions(t, text(m.body, "errmsg"), "URI was changed")
-	awaitCount(t, "connections to the old cluster", 0, func() int {
-		reply, err := from.primary.Command(t.Context(), "admin", doc("currentOp", 1, "$all", true, "appName", s.db, "connectionId", doc("$exists", true), "type", "op"))
-		must(t, err)
-		entries, err := reply.Lookup("inprog").Array().Values()
-		must(t, err)
-		return len(entries)
-	})
+	awaitCount(t, "connections to the old cluster", 0, connections)
 }
 
 func moveNoRepeat(t *testing.T, from, to moveCluster) {
 	relay := mongotest.Use(t, mongotest.StartRelay, from.primary.Address)
 	uri := mongotest.WithAccount("mongodb://"+relay.Address+"/?directConnection=true", mongotest.RootUser, mongotest.RootPassword)
 	s := steer(t, steerConfig{uri: uri + failoverPatience, cluster: "auth: {mode: shared}"})
-	// The writes are applied, and their replies kept back.
-	must(t, from.primary.FailPoint(t.Context(), "hangBeforeWaitingForWriteConcern", "alwaysOn", nil))
-	defer func() { must(t, from.primary.FailPoint(t.Context(), "hangBeforeWaitingForWriteConcern", "off", nil)) }()
+	from.run(s, "create", coll)
+	keepReplies(t, from.stores...)
 	plain, retryable := s.dial(), s.dial()
 	plain.send(failoverMajority(insertOf(doc()))...)
 	retryable.send(failoverMajority(append(insertOf(doc()), "lsid", session(), "txnNumber", int64(1)))...)
@@ -230,14 +232,15 @@ func moveAccount(t *testing.T, from, _ moveCluster) {
 	relay := mongotest.Use(t, mongotest.StartRelay, from.primary.Address)
 	uri := "mongodb://" + relay.Address + "/?directConnection=true" + failoverPatience
 	s := steer(t, steerConfig{uri: mongotest.WithAccount(uri, mongotest.RootUser, mongotest.RootPassword), cluster: "auth: {mode: shared}"})
-	must(t, from.primary.FailPoint(t.Context(), "hangBeforeWaitingForWriteConcern", "alwaysOn", nil))
+	from.run(s, "create", coll)
+	release := keepReplies(t, from.stores...)
 	c := s.dial()
 	c.send(failoverMajority(insertOf(doc()))...)
 	awaitCount(t, "documents in the old cluster", 1, func() int { return from.count(s) })
 	s.config.uri = mongotest.WithAccount(uri, "successor", "secret")
 	s.reload()
 	relay.Cut()
-	must(t, from.primary.FailPoint(t.Context(), "hangBeforeWaitingForWriteConcern", "off", nil))
+	release()
 	reply := c.reply()
 	equal(t, "documents", from.count(s), 1)
 	failoverMasked(t, reply, "outcome is unknown")

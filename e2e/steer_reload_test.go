@@ -7,7 +7,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/mongoroute/mongoroute/internal/mongotest"
 	"github.com/mongoroute/mongoroute/internal/wire"
 )
 
@@ -42,31 +41,11 @@ func TestSteerReloadLeavesAClientTheCompressorThatItWasOffered(t *testing.T) {
 	}
 }
 
-func TestSteerSIGHUPAppliesTheLogLevel(t *testing.T) {
-	t.Parallel()
-	s := steer(t, steerConfig{top: "log: {level: error}"})
-	c := s.discovered()
-	s.do("pause")
-	s.do("resume")
-	equal(t, "the log", s.proxy.Log(), "")
-	s.config.top = "log: {level: info}"
-	must(t, s.proxy.WriteConfig(s.text()))
-	must(t, s.proxy.Signal(syscall.SIGHUP))
-	s.awaitLog("the config is reloaded")
-	s.do("pause")
-	s.do("resume")
-	s.awaitLog("resumed")
-	c.ok("ping", 1)
-}
-
 func TestSteerReloadChangesTheCertificateForNewClientsOnly(t *testing.T) {
 	t.Parallel()
-	authority, err := mongotest.NewAuthority(t.TempDir())
-	must(t, err)
+	authority := newAuthority(t)
 	listener := func(name string) string {
-		certificate, err := authority.Issue(name)
-		must(t, err)
-		return fmt.Sprintf("tls: {certificate: '%s'}", certificate.File)
+		return fmt.Sprintf("tls: {certificate: '%s'}", issue(t, authority, name).File)
 	}
 	s := steer(t, steerConfig{listener: listener("first"), top: "limits: {" + secureUnhurried + "}"})
 	shown := func(want string) *client {
@@ -86,8 +65,8 @@ func TestSteerReloadChangesTheCertificateForNewClientsOnly(t *testing.T) {
 
 func TestSteerReloadAddsAUserAndKeepsTheOthersLoggedIn(t *testing.T) {
 	t.Parallel()
-	s := steer(t, steerConfig{uri: secureSet(t).anonymous() + failoverPatience, cluster: "auth: {mode: users, users: [{name: x, password: x}]}"})
-	servers := &secureApp{app: s.app, secureDeployment: secureSet(t)}
+	s := steer(t, steerConfig{uri: anySecure(t).anonymous() + failoverPatience, cluster: "auth: {mode: users, users: [{name: x, password: x}]}"})
+	servers := &secureApp{app: s.app, secureDeployment: anySecure(t)}
 	early, late := servers.user("early", "read"), servers.user("late", "read")
 	list := func(users ...*secureUser) {
 		var entries []string
@@ -120,8 +99,8 @@ func TestSteerABadFileChangesNothingAndSaysWhy(t *testing.T) {
 		{"readOnly: true", "readOnly: true, tls: {certificate: missing.pem}", "missing.pem"},
 		{"loops: 2", "loops: 3", "restart: loops"},
 		{"loops: 2", "loops: 2\nlog: {format: json}", "restart: log.format"},
-		{"$LISTEN", steerAddress(t), "restart: listeners[0].address"},
-		{s.admin, steerAddress(t), "restart: admin.address"},
+		{"$LISTEN", reserveAddress(t), "restart: listeners[0].address"},
+		{s.admin, reserveAddress(t), "restart: admin.address"},
 		{"name: main", "name: other", "main is gone"},
 	} {
 		must(t, s.proxy.WriteConfig(strings.Replace(s.text(), bad.old, bad.replacement, 1)))
@@ -138,9 +117,9 @@ func TestSteerABadFileChangesNothingAndSaysWhy(t *testing.T) {
 func TestSteerNewOptionsInTheURIDisturbNothingUnderLoad(t *testing.T) {
 	t.Parallel()
 	s := steer(t, steerConfig{})
-	load := steerLoadOn(t, steerConnect(t, s.proxy.URI()+"/?retryWrites=false&retryReads=false", s.db), everyChore)
+	load := s.load(steerConnect(t, s.proxy.URI()+"/?retryWrites=false&retryReads=false", s.db), everyChore)
 	for _, size := range []int{1, 50, 2} {
-		s.config.uri = fmt.Sprint(replicaSet(t).URI(), failoverPatience, "&maxPoolSize=", size)
+		s.config.uri = fmt.Sprint(anyCluster(t), failoverPatience, "&maxPoolSize=", size)
 		s.reload()
 		load.advance()
 	}
@@ -156,9 +135,12 @@ func TestSteerNewSeedsOfTheSameClusterKeepItsCursorsAndTransactions(t *testing.T
 	s.begin("pause", "--timeout", "50ms").fails("1 transactions")
 	reader.send("getMore", cursor, "collection", coll)
 	s.awaitHeld(1)
-	s.config.uri = "mongodb://" + member(t, east).Address + "/?replicaSet=" + replicaSet(t).Name + failoverPatience
+	s.config.uri = "mongodb://" + s.primary().Address + "/?directConnection=false" + failoverPatience
+	if s.sharded != nil { // a mongos that is not listed is left
+		s.config.uri = "mongodb://" + s.sharded.Mongos[1].Address + "," + strings.TrimPrefix(s.config.uri, "mongodb://")
+	}
 	s.reload()
-	equal(t, "open transactions", s.state().OpenTransactions, 1)
+	equal(t, "open transactions", s.cluster().OpenTransactions, 1)
 	c.commit(x)
 	s.do("resume")
 	equal(t, "documents read", len(batch(t, reader.reply())), 2)

@@ -2,21 +2,13 @@ package e2e
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"fmt"
-	"net/http"
-	"os/exec"
-	"strings"
 	"testing"
-
-	"github.com/mongoroute/mongoroute/internal/mongotest"
 )
 
-// steered is a proxy with an admin port, whose config a test can change.
+// steered is a proxy whose admin port has no token, and whose config a test can change.
 type steered struct {
-	*app
-	admin  string
+	*watched
 	config steerConfig
 }
 
@@ -34,24 +26,22 @@ admin: {address: '%s'}
 %s
 `
 
-func steerAddress(t *testing.T) string {
-	t.Helper()
-	return mongotest.Use(t, func(context.Context, any) (*mongotest.Port, error) { return mongotest.ReservePort() }, nil).Address
-}
-
-// steer starts a proxy. An empty URI is the shared replica set's.
+// steer starts a proxy. An empty URI is anyCluster's.
 func steer(t *testing.T, config steerConfig) *steered {
 	t.Helper()
+	a := &app{t: t, db: newDatabase()}
 	if config.uri == "" {
-		config.uri = replicaSet(t).URI() + failoverPatience
+		config.uri = anyCluster(t) + failoverPatience
+		a.spread()
 	}
-	return (&steered{app: &app{t: t, db: newDatabase()}, config: config}).twin("")
+	return (&steered{&watched{app: a}, config}).twin("")
 }
 
 // twin starts another instance for the same database, with an admin port of its own unless one is given.
 func (s *steered) twin(admin string) *steered {
 	s.t.Helper()
-	other := &steered{admin: cmp.Or(admin, steerAddress(s.t)), config: s.config, app: &app{t: s.t, db: s.db}}
+	a := *s.app
+	other := &steered{&watched{app: &a, admin: cmp.Or(admin, reserveAddress(s.t))}, s.config}
 	other.options.Config = other.text()
 	other.app = other.secondInstance()
 	return other
@@ -69,108 +59,14 @@ func (s *steered) reload() {
 	s.do("reload")
 }
 
-// order is a subcommand that is running.
-type order struct {
-	t      *testing.T
-	done   chan struct{}
-	output []byte
-	err    error
-}
-
-func (s *steered) begin(args ...string) *order {
-	s.t.Helper()
-	binary, err := mongotest.BuildProxy()
-	must(s.t, err)
-	o := &order{t: s.t, done: make(chan struct{})}
-	cmd := exec.CommandContext(s.t.Context(), binary, append(args, "--admin", s.admin)...)
-	cmd.Env = append(cmd.Environ(), "GORACE=atexit_sleep_ms=0")
-	go func() {
-		defer close(o.done)
-		o.output, o.err = cmd.CombinedOutput()
-	}()
-	return o
-}
-
-func (s *steered) do(args ...string) string {
-	s.t.Helper()
-	return s.begin(args...).succeeds()
-}
-
-func (o *order) succeeds() string {
-	o.t.Helper()
-	if <-o.done; o.err != nil {
-		o.t.Fatalf("%v: %s", o.err, o.output)
-	}
-	return string(o.output)
-}
-
-func (o *order) fails(saying ...string) {
-	o.t.Helper()
-	if <-o.done; o.err == nil {
-		o.t.Fatalf("want a failure, got %s", o.output)
-	}
-	mentions(o.t, string(o.output), saying...)
-}
-
-func (o *order) stillWaits() {
-	o.t.Helper()
-	select {
-	case <-o.done:
-		o.t.Fatalf("it has returned already: %s", o.output)
-	default:
-	}
-}
-
-func (s *steered) get(path string) *http.Response {
-	s.t.Helper()
-	web := http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}
-	response, err := web.Get("http://" + s.admin + path)
-	must(s.t, err)
-	return response
-}
-
-func (s *steered) probe(path string) int {
-	s.t.Helper()
-	response := s.get(path)
-	defer response.Body.Close()
-	return response.StatusCode
-}
-
-// steerState is what these tests need of /api/status.
-type steerState struct {
-	Paused, Writable               bool
-	Clients, Cursors               int
-	HeldRequests, OpenTransactions int
-	Applications                   []struct{ Driver string }
-}
-
-func (s *steered) state() steerState {
-	s.t.Helper()
-	response := s.get("/api/status")
-	defer response.Body.Close()
-	var status struct{ Clusters []steerState }
-	must(s.t, json.NewDecoder(response.Body).Decode(&status))
-	return status.Clusters[0]
-}
-
-func (s *steered) await(what string, holds func() bool) {
-	s.t.Helper()
-	mongotest.Eventually(s.t, what, func(context.Context) error { return secureUnless(holds(), "not yet") })
-}
-
 func (s *steered) awaitPaused() {
 	s.t.Helper()
-	s.await("the pause", func() bool { return s.state().Paused })
+	await(s.t, "the pause", func() bool { return s.cluster().Paused })
 }
 
 func (s *steered) awaitHeld(want int) {
 	s.t.Helper()
-	awaitCount(s.t, "held requests", want, func() int { return s.state().HeldRequests })
-}
-
-func (s *steered) awaitLog(words string) {
-	s.t.Helper()
-	s.await("a log line with "+words, func() bool { return strings.Contains(s.proxy.Log(), words) })
+	awaitCount(s.t, "held requests", want, func() int { return int(s.cluster().HeldRequests) })
 }
 
 // openTransaction begins one that has incremented a document.

@@ -6,13 +6,22 @@ import (
 	"github.com/mongoroute/mongoroute/internal/mongotest"
 )
 
-func (s failoverSet) steer(t *testing.T, cluster string) *steered {
+func (s failoverSet) steer(t *testing.T, uri string) *steered {
 	t.Helper()
 	// A member that has just stepped down could not stand otherwise.
 	for _, m := range s.others(s.primary(t)) {
 		must(t, m.Admin(t.Context(), doc("replSetFreeze", 0)))
 	}
-	return steer(t, steerConfig{uri: s.URI() + failoverPatience, cluster: cluster})
+	return steer(t, steerConfig{uri: uri + failoverPatience})
+}
+
+// steerInTransaction leaves a transaction open, which a switchover must wait for.
+func (s failoverSet) steerInTransaction(t *testing.T) (*steered, *client, *transaction) {
+	t.Helper()
+	proxy := s.steer(t, s.URI())
+	c := proxy.dial()
+	c.ok(failoverMajority(insertOf(numbered(1)...))...)
+	return proxy, c, c.openTransaction(0)
 }
 
 func TestSteerSwitchover(t *testing.T) {
@@ -25,8 +34,14 @@ func TestSteerSwitchover(t *testing.T) {
 }
 
 func switchoverUnderLoad(t *testing.T, set failoverSet) {
-	s := set.steer(t, "")
-	load := steerLoadOn(t, steerConnect(t, s.proxy.URI()+"/?retryWrites=false&retryReads=false", s.db), everyChore)
+	s := set.steer(t, set.URI())
+	switchTwice(s, set, s.proxy.URI()+"/?")
+}
+
+// switchTwice keeps a driver busy at uri, to which options can be added.
+func switchTwice(s *steered, set failoverSet, uri string) {
+	t := s.t
+	load := s.load(steerConnect(t, uri+"retryWrites=false&retryReads=false", s.db), everyChore)
 	for range 2 {
 		old := set.primary(t)
 		report := s.do("switchover", "--timeout", "1m")
@@ -39,10 +54,8 @@ func switchoverUnderLoad(t *testing.T, set failoverSet) {
 }
 
 func switchoverWaits(t *testing.T, set failoverSet) {
-	s, old := set.steer(t, ""), set.primary(t)
-	c := s.dial()
-	c.ok(failoverMajority(insertOf(numbered(1)...))...)
-	x := c.openTransaction(0)
+	old := set.primary(t)
+	s, c, x := set.steerInTransaction(t)
 	switchover := s.begin("switchover", "--timeout", "1m")
 	s.awaitPaused()
 	s.begin("switchover").fails("under way")
@@ -51,39 +64,35 @@ func switchoverWaits(t *testing.T, set failoverSet) {
 	c.commit(x)
 	switchover.succeeds()
 	equal(t, "the primary has changed", set.primary(t) != old, true)
-	equal(t, "paused", s.state().Paused, true)
+	equal(t, "paused", s.cluster().Paused, true)
 	s.do("resume")
 	equal(t, "v", c.value(0), 1)
 }
 
 func switchoverGivesUp(t *testing.T, set failoverSet) {
-	s, old := set.steer(t, ""), set.primary(t)
-	c := s.dial()
-	c.ok(failoverMajority(insertOf(numbered(1)...))...)
-	x := c.openTransaction(0)
+	old := set.primary(t)
+	s, c, x := set.steerInTransaction(t)
 	s.begin("switchover", "--timeout", "50ms").fails("not stepped down", "1 transactions")
-	equal(t, "paused", s.state().Paused, false)
+	equal(t, "paused", s.cluster().Paused, false)
 
 	// Whatever its own timeout, it gives up before the requests that it holds would.
 	s.config.cluster = "hold: {maxTime: 100ms}"
 	s.reload()
 	s.begin("switchover", "--timeout", "1h").fails("not stepped down", "1 transactions")
-	equal(t, "paused", s.state().Paused, false)
+	equal(t, "paused", s.cluster().Paused, false)
 	c.commit(x)
 	equal(t, "the primary", set.primary(t), old)
 }
 
 func switchoverIsRefused(t *testing.T, set failoverSet) {
-	s, old := set.steer(t, ""), set.primary(t)
-	c := s.dial()
-	c.ok(failoverMajority(insertOf(numbered(1)...))...)
-	x := c.openTransaction(0)
+	old := set.primary(t)
+	s, c, x := set.steerInTransaction(t)
 	switchover := s.begin("switchover", "--timeout", "1m")
 	s.awaitPaused()
 	held := s.dial()
 	held.send(failoverIncrementAll()...)
 	s.awaitHeld(1)
-	spent := set.fail(s.app, "replSetStepDown", 1, "errorCode", codeWaitQueueTimedOut) // as when no secondary catches up
+	spent := s.fail(old, "replSetStepDown", 1, "errorCode", codeWaitQueueTimedOut) // as when no secondary catches up
 	c.commit(x)
 	switchover.fails("stepping " + old.Address + " down")
 	spent()
@@ -94,7 +103,7 @@ func switchoverIsRefused(t *testing.T, set failoverSet) {
 
 func TestSteerSwitchoverNeedsAReplicaSet(t *testing.T) {
 	t.Parallel()
-	s := steer(t, steerConfig{uri: standalone(t).URI()})
+	s := steer(t, steerConfig{uri: anyServer(t).URI()})
 	c := s.discovered()
 	s.begin("switchover").fails("needs a replica set")
 	c.ok("ping", 1)
@@ -103,7 +112,7 @@ func TestSteerSwitchoverNeedsAReplicaSet(t *testing.T) {
 func TestSteerSwitchoverNamesThePrivilegeThatItLacks(t *testing.T) {
 	t.Parallel()
 	s := steer(t, steerConfig{uri: secureSet(t).uri + failoverPatience})
-	s.await("the primary", func() bool { return s.state().Writable })
+	await(s.t, "the primary", func() bool { return s.cluster().Writable })
 	s.begin("switchover").fails("replSetStateChange")
-	equal(t, "paused", s.state().Paused, false)
+	equal(t, "paused", s.cluster().Paused, false)
 }

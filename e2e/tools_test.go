@@ -5,9 +5,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -18,13 +20,7 @@ import (
 // toolsFaces are listeners that show the proxy in each of its two ways.
 var toolsFaces = map[string]string{
 	"mongos":     "{address: '$LISTEN'}",
-	"replicaSet": "{address: '$LISTEN', present: replicaSet}",
-}
-
-func toolsContext(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
-	t.Cleanup(cancel)
-	return ctx
+	"replicaSet": "{address: '$LISTEN', present: replicaSet, setName: rs0}",
 }
 
 func TestMongoshWorks(t *testing.T) {
@@ -34,11 +30,11 @@ func TestMongoshWorks(t *testing.T) {
 	must(t, err)
 	for face, listener := range toolsFaces {
 		t.Run(face, func(t *testing.T) {
-			a := legacyListening(t, replicaSet(t).URI(), listener)
+			a := legacyListening(t, anyCluster(t), listener).spread()
 			// Given a local address, the shell would wait only two seconds for it.
 			uri := a.proxy.URI() + "/" + a.db + "?serverSelectionTimeoutMS=60000"
-			must(t, shell.Run(toolsContext(t), uri, "--file", "testdata/mongosh/shell.js"))
-			equal(t, "the script's last write", a.direct(member(t, east)).count("_id", "committed"), 1)
+			must(t, shell.Run(bounded(t), uri, "--eval", fmt.Sprint("globalThis.sharded = ", a.sharded != nil), "--file", "testdata/mongosh/shell.js"))
+			equal(t, "the script's last write", a.direct(a.primary()).count("_id", "committed"), 1)
 		})
 	}
 }
@@ -48,21 +44,19 @@ func TestMongooseWorks(t *testing.T) {
 	needsServer(t, 5, 0)
 	node, err := mongotest.Mongoose(t.Context())
 	must(t, err)
-	a := behind(t, replicaSet(t).URI())
-	must(t, node.Run(toolsContext(t), "testdata/mongoose/models.js", a.proxy.URI()+"/"+a.db))
-	equal(t, "the script's last write", number(t, a.direct(member(t, east)).ok("count", "authors", "query", doc("name", "committed")), "n"), 1)
+	a := behind(t, anyCluster(t)).spread("books")
+	must(t, node.Run(bounded(t), "testdata/mongoose/models.js", a.proxy.URI()+"/"+a.db))
+	equal(t, "the script's last write", number(t, a.direct(a.primary()).ok("count", "authors", "query", doc("name", "committed")), "n"), 1)
 }
 
 func TestADumpIsRestored(t *testing.T) {
 	t.Parallel()
 	// A dump with its oplog takes in every database, so it cannot share a deployment.
-	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{
-		Options: mongotest.Options{Security: mongotest.Security{Login: true}}, Members: make([]mongotest.Member, 1),
-	})
-	must(t, set.Members()[0].CreateUser(t.Context(), "admin", "operator", "secret", "backup", "restore"))
+	l := startLone(t, mongotest.Options{Security: mongotest.Security{Login: true}})
+	must(t, l.CreateUser(t.Context(), "admin", "operator", "secret", "backup", "restore"))
 	start := func(t *testing.T, face string) *toolsDatabase {
-		a := legacyListening(t, set.URI(), toolsFaces[face])
-		d := &toolsDatabase{a, set.Members()[0], mongotest.WithAccount(a.proxy.URI(), "operator", "secret") + "/?authSource=admin"}
+		a := legacyListening(t, l.uri, toolsFaces[face]).spreadOver(l.sharded)
+		d := &toolsDatabase{a, l.Server, mongotest.WithAccount(a.proxy.URI(), "operator", "secret") + "/?authSource=admin"}
 		d.fill()
 		return d
 	}
@@ -82,13 +76,15 @@ func TestADumpIsRestored(t *testing.T) {
 	})
 
 	t.Run("the oplog holds what was written meanwhile", func(t *testing.T) {
-		needsServer(t, 4, 4)
-		must(t, set.Members()[0].Admin(t.Context(), doc("createRole", "replay", "roles", bson.A{}, "privileges", bson.A{
+		if needsServer(t, 4, 4); l.sharded != nil {
+			t.Skip("only a replica set has one oplog")
+		}
+		must(t, l.Admin(t.Context(), doc("createRole", "replay", "roles", bson.A{}, "privileges", bson.A{
 			doc("resource", doc("anyResource", true), "actions", bson.A{"anyAction"}),
 		})))
-		must(t, set.Members()[0].CreateUser(t.Context(), "admin", "replayer", "secret", "replay"))
+		must(t, l.CreateUser(t.Context(), "admin", "replayer", "secret", "replay"))
 		d := start(t, "replicaSet")
-		d.uri = mongotest.WithAccount(d.proxy.URI(), "replayer", "secret") + "/?replicaSet=" + set.Name
+		d.uri = mongotest.WithAccount(d.proxy.URI(), "replayer", "secret") + "/?replicaSet=rs0"
 		archive := d.dumpAround(func() {
 			// Through the proxy, so that the entry carries its transaction number.
 			client := legacyConnect(t, d.uri+"&retryWrites=false")
@@ -113,14 +109,16 @@ func (d *toolsDatabase) command(command ...any) bson.Raw {
 	return reply
 }
 
-// fill writes several batches' worth, which is also far more than a pipe holds.
+// toolsDocuments make several batches, and far more than a pipe holds.
+const toolsDocuments = 2500
+
 func (d *toolsDatabase) fill() {
-	documents := numbered(2500)
+	documents := numbered(toolsDocuments)
 	for i := range documents {
 		documents[i] = append(documents[i], doc("blob", make([]byte, 1000))...)
 	}
 	d.command(insertOf(documents...)...)
-	d.command("createIndexes", coll, "indexes", bson.A{doc("key", doc("v", 1, "_id", -1), "name", "v", "unique", true)})
+	d.command("createIndexes", coll, "indexes", bson.A{doc("key", doc("_id", 1, "v", -1), "name", "v", "unique", true)})
 	d.command("create", "view", "viewOn", coll, "pipeline", bson.A{doc("$limit", 7)})
 	d.t.Cleanup(func() {
 		_, err := d.server.Command(context.Background(), d.db, doc("dropDatabase", 1))
@@ -131,10 +129,15 @@ func (d *toolsDatabase) fill() {
 // comesBack drops the database, and fails the test unless restore brings all of it back.
 func (d *toolsDatabase) comesBack(restore func()) {
 	d.t.Helper()
-	hashes := d.command("dbHash", 1).Lookup("collections").String()
+	documents := func() []bson.Raw {
+		return batch(d.t, d.command("find", coll, "sort", doc("_id", 1), "batchSize", 2*toolsDocuments))
+	}
+	before := documents()
+	equal(d.t, "documents", len(before), toolsDocuments)
 	d.command("dropDatabase", 1)
+	d.spreadOver(d.sharded)
 	restore()
-	equal(d.t, "the collections' hashes", d.command("dbHash", 1).Lookup("collections").String(), hashes)
+	equal(d.t, "the same documents came back", reflect.DeepEqual(documents(), before), true)
 	equal(d.t, "indexes", len(batch(d.t, d.command("listIndexes", coll))), 2)
 	equal(d.t, "documents in the view", number(d.t, d.command("count", "view"), "n"), 7)
 }
@@ -143,7 +146,7 @@ func (d *toolsDatabase) tool(name string, args ...string) *exec.Cmd {
 	d.t.Helper()
 	bin, err := mongotest.DatabaseTools(d.t.Context())
 	must(d.t, err)
-	return exec.CommandContext(toolsContext(d.t), filepath.Join(bin, name), append(args, "--uri", d.uri)...)
+	return exec.CommandContext(bounded(d.t), filepath.Join(bin, name), append(args, "--uri", d.uri)...)
 }
 
 func (d *toolsDatabase) run(input io.Reader, name string, args ...string) {

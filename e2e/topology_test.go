@@ -2,9 +2,7 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -23,10 +21,10 @@ func pair(t *testing.T, second mongotest.Member) *mongotest.ReplicaSet {
 
 func TestTheProxyStartsWhileTheDatabaseIsDownAndServesOnceItIsUp(t *testing.T) {
 	t.Parallel()
-	server := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{})
-	must(t, server.Stop())
+	server := startLone(t, mongotest.Options{})
+	server.Kill()
 
-	impatient := behind(t, server.URI()+"&serverSelectionTimeoutMS=100").dial()
+	impatient := behind(t, server.uri+"&serverSelectionTimeoutMS=100").dial()
 	hello := impatient.ok("hello", 1)
 	equal(t, "msg", text(hello, "msg"), "isdbgrid")
 	equal(t, "maxMessageSizeBytes", number(t, hello, "maxMessageSizeBytes"), largestMessage)
@@ -35,7 +33,7 @@ func TestTheProxyStartsWhileTheDatabaseIsDownAndServesOnceItIsUp(t *testing.T) {
 	refusedWith(t, reply, codeNoSuitableServer)
 	mentions(t, text(reply, "errmsg"), "primary", server.Address, "refused")
 
-	a := behind(t, server.URI()+"&serverSelectionTimeoutMS=60000")
+	a := behind(t, server.uri+"&serverSelectionTimeoutMS=60000")
 	waiting := a.dial()
 	waiting.send(insertOf(doc("_id", 0))...)
 	if serverAtLeast(t, 4, 4) {
@@ -52,12 +50,7 @@ func TestDiscoveryStartsAgainAfterItHasDroppedEveryServer(t *testing.T) {
 	// The seed's address leads first to a standalone, which is no member of the set.
 	seed := mongotest.Use(t, mongotest.StartRelay, standalone(t).Address)
 	a := behind(t, "mongodb://"+seed.Address+"/?replicaSet="+replicaSet(t).Name+"&serverSelectionTimeoutMS=60000")
-	mongotest.Eventually(t, "the seed to be dropped", func(context.Context) error {
-		if log := a.proxy.Log(); !strings.Contains(log, seed.Address+" was removed") {
-			return errors.New(log)
-		}
-		return nil
-	})
+	a.awaitLog(seed.Address + " was removed")
 	seed.Redirect(member(t, east).Address)
 	a.dial().ok(insertOf(doc())...)
 	equal(t, "documents", a.direct(member(t, east)).count(), 1)
@@ -72,9 +65,7 @@ func TestANotPrimaryErrorLeadsTheProxyToTheNewPrimary(t *testing.T) {
 	next, err := set.StepDown(t.Context())
 	must(t, err)
 
-	if reply := c.run(insertOf(doc("_id", 1))...); has(reply, "code") {
-		c.ok(insertOf(doc("_id", 1))...)
-	}
+	c.ok(insertOf(doc("_id", 1))...)
 	equal(t, "documents", c.count(), 2)
 	equal(t, "served by", c.servedBy(nil), next.Address)
 }
@@ -116,4 +107,29 @@ func TestASlowMemberIsOutsideTheLatencyWindow(t *testing.T) {
 	c := dial(t, proxy.Address, "admin")
 	equal(t, "served by", c.servedBy(prefer("secondary")), slow.Address)
 	c.readsReach(prefer("nearest"), fast)
+}
+
+func TestASetOfMixedVersionsIsServedThroughAnUpgrade(t *testing.T) {
+	t.Parallel()
+	set := failoverSet{mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{
+		ElectionTimeout: 10 * time.Minute, Members: []mongotest.Member{{Version: mongotest.DefaultVersion}, {Version: mongotest.NewVersion}},
+	})}
+	set.settle(t)
+	older, newer := set.Members()[0], set.Members()[1]
+	a := set.proxy(t, "&heartbeatFrequencyMS=500"+wideWindow)
+	c := a.dial()
+	wireVersion := func(c *client) int { return number(t, c.ok("hello", 1), "maxWireVersion") }
+	lowest, highest := wireVersion(a.direct(older)), wireVersion(a.direct(newer))
+	equal(t, "the members' wire versions differ", lowest < highest, true)
+
+	load := a.load(steerConnect(t, a.proxy.URI()+"/?retryWrites=false&retryReads=false", a.db), map[string]chore{"updateOne": byUpdateOne})
+	set.stepDown(t)
+	load.advance()
+	equal(t, "the primary", c.servedBy(nil), newer.Address)
+	c.readsReach(prefer("nearest"), older, newer)
+	equal(t, "the wire version beside an older secondary", wireVersion(c), lowest)
+
+	must(t, set.Remove(t.Context(), older))
+	awaitCount(t, "the wire version once that has left", highest, func() int { return wireVersion(c) })
+	load.check()
 }

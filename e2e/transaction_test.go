@@ -6,13 +6,10 @@ import (
 
 func TestATransactionSpansConnectionsAndInstances(t *testing.T) {
 	t.Parallel()
-	for name, uri := range map[string]func(*testing.T) string{
-		"replica set": func(t *testing.T) string { return replicaSet(t).URI() },
-		"two mongos":  func(t *testing.T) string { return sharded(t).URI() },
-	} {
+	for name, start := range map[string]func(*testing.T) *app{"replica set": onReplicaSet, "two mongos": onTwoMongos} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			a := behind(t, uri(t)+wideWindow, "loops: 2")
+			a := start(t)
 			b := a.secondInstance()
 			outside := a.dial()
 			seeded := outside.ok(append(insertOf(numbered(2)...), "writeConcern", doc("w", "majority"))...)
@@ -36,7 +33,7 @@ func TestATransactionSpansConnectionsAndInstances(t *testing.T) {
 
 func TestAnAbortedTransactionLeavesNothing(t *testing.T) {
 	t.Parallel()
-	a := behind(t, replicaSet(t).URI())
+	a := behind(t, anyCluster(t)).spread()
 	a.seed(1)
 	c, x := a.dial(), newTransaction()
 	c.ok(x.with(insertOf(doc("_id", 1))...)...)
@@ -50,10 +47,33 @@ func TestAnAbortedTransactionLeavesNothing(t *testing.T) {
 
 func TestAClientsOwnRetryOfAWriteIsAppliedOnce(t *testing.T) {
 	t.Parallel()
-	a := behind(t, replicaSet(t).URI())
+	a := behind(t, anyCluster(t)).spread()
 	a.seed(1)
 	write := append(updateOf(0, doc("$inc", doc("v", 1))), "lsid", session(), "txnNumber", int64(1))
 	a.dial().ok(write...)
 	a.dial().ok(write...)
 	equal(t, "v", a.dial().value(0), 1)
+}
+
+func TestAnUnusedTransactionIsForgottenAtItsTimeoutAndCanStillEnd(t *testing.T) {
+	t.Parallel()
+	s := steer(t, steerConfig{cluster: "pins: {transactionTimeout: 10m}"})
+	s.seed(2)
+	c := s.dial()
+	x := c.openTransaction(0)
+	pause := s.begin("pause", "--timeout", "10m")
+	s.awaitPaused()
+	equal(t, "open transactions", s.cluster().OpenTransactions, 1)
+	pause.stillWaits()
+
+	s.config.cluster = "pins: {transactionTimeout: 1ms}"
+	s.reload()
+	pause.succeeds()
+	equal(t, "open transactions after the timeout", s.cluster().OpenTransactions, 0)
+	s.do("resume")
+
+	c.ok(x.with(failoverIncrement(1)...)...)
+	s.awaitMetric(0, "open_transactions")
+	c.commit(x)
+	equal(t, "documents committed", c.count("v", 1), 2)
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"flag"
 	"math/rand/v2"
 	"regexp"
@@ -50,7 +51,7 @@ func (s *side) fill(value any) any {
 
 var (
 	// passing are fields that differ between two runs on one server.
-	passing = []string{"$clusterTime", "operationTime", "opTime", "lastCommittedOpTime", "recoveryToken", "topologyVersion", "atClusterTime"}
+	passing = []string{"$clusterTime", "operationTime", "opTime", "lastCommittedOpTime", "recoveryToken", "topologyVersion", "atClusterTime", "shards"}
 	// unique matches cursor ids, UUIDs, ObjectIds and digests.
 	unique = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-fA-F]{24,}|[0-9]{14,}|[A-Za-z0-9+/]{22}==`)
 )
@@ -79,24 +80,33 @@ func (s *side) ask(command bson.D) string {
 
 func TestRandomCommandsGetTheSameRepliesAsDirectly(t *testing.T) {
 	t.Parallel()
-	for name, find := range map[string]func(*testing.T) (uri string, server *mongotest.Server){
-		"replica set": func(t *testing.T) (string, *mongotest.Server) { return replicaSet(t).URI(), member(t, east) },
-		"mongos": func(t *testing.T) (string, *mongotest.Server) {
-			return sharded(t).Mongos[0].URI(), sharded(t).Mongos[0]
-		},
-	} {
+	t.Run("replica set", func(t *testing.T) {
+		t.Parallel()
+		proxied, direct := newSides(behind(t, replicaSet(t).URI()), member(t, east))
+		compareSides(t, proxied, direct, false)
+	})
+	// One mongos, as the direct side has: a cursor and a transaction on different ones fail in other ways.
+	for _, spread := range slices.Compact([]bool{false, *overSharded}) {
+		name, collection := "mongos", "unused" // the databases must still have the same primary shard
+		if spread {
+			name, collection = "two shards", coll
+		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			uri, server := find(t)
-			a := behind(t, uri)
-			proxied := &side{client: a.dial().on(a.db + "p"), lsid: session(), cursor: 1}
-			direct := &side{client: a.direct(server).on(a.db + "d"), lsid: session(), cursor: 1}
-			compareSides(t, proxied, direct)
+			cluster := sharded(t)
+			proxied, direct := newSides(behind(t, cluster.Mongos[0].URI()), cluster.Mongos[0])
+			must(t, errors.Join(cluster.Spread(t.Context(), proxied.db, collection), cluster.Spread(t.Context(), direct.db, collection)))
+			compareSides(t, proxied, direct, spread)
 		})
 	}
 }
 
-func compareSides(t *testing.T, proxied, direct *side) {
+func newSides(a *app, server *mongotest.Server) (proxied, direct *side) {
+	return &side{client: a.dial().on(a.db + "p"), lsid: session(), cursor: 1},
+		&side{client: a.direct(server).on(a.db + "d"), lsid: session(), cursor: 1}
+}
+
+func compareSides(t *testing.T, proxied, direct *side, spread bool) {
 	r := &inventor{Rand: rand.New(rand.NewPCG(*transparencySeed, 0))}
 	outcomes, differences, otherVersion := map[bool]int{}, 0, !serverAtLeast(t, 8, 0) || serverAtLeast(t, 8, 1)
 	compare := func(command bson.D) {
@@ -116,13 +126,33 @@ func compareSides(t *testing.T, proxied, direct *side) {
 	compare(doc(insertOf(numbered(20)...)...))
 	for range *transparencyCommands {
 		for _, command := range r.next() {
-			compare(command)
+			if !spread || !racesShards(command) {
+				compare(command)
+			}
 		}
 	}
 	compare(doc("find", coll, "sort", doc("_id", 1), "batchSize", 10_000))
 	if t.Logf("%d commands succeeded and %d failed", outcomes[true], outcomes[false]); 5*min(outcomes[true], outcomes[false]) < *transparencyCommands {
 		t.Error("the commands no longer mix success with failure")
 	}
+}
+
+// racesShards reports whether a write's outcome may depend on which shard answers first.
+func racesShards(command bson.D) bool {
+	raw, _ := bson.Marshal(command) // it is marshalled again when it is sent
+	names := func(document bson.Raw, filter string) bool { return document.Lookup(filter, "_id").IsNumber() }
+	switch name := command[0].Key; name {
+	case "findAndModify":
+		return !names(raw, "query")
+	case "update", "delete":
+		list, _ := bson.Raw(raw).Lookup(name + "s").ArrayOK()
+		statements, _ := list.Values()
+		return slices.ContainsFunc(statements, func(v bson.RawValue) bool {
+			statement, ok := v.DocumentOK()
+			return ok && !names(statement, "q")
+		})
+	}
+	return false
 }
 
 // documentedDifference knows what docs/compatibility.md lists.
@@ -139,8 +169,8 @@ func refusesReadPreference(reply string) bool { return aboutReadPreference.Match
 func TestDamageDeepInACommandHarmsNoOtherClient(t *testing.T) {
 	t.Parallel()
 	// Damaged names become databases and collections that other tests' drivers could not list.
-	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{Members: make([]mongotest.Member, 1)})
-	a := relayed(t, set.Members()[0], "&maxPoolSize=1")
+	l := startLone(t, mongotest.Options{})
+	a := relayed(t, l.Server, "&maxPoolSize=1").spreadOver(l.sharded)
 	c := a.dial()
 	c.ok(insertOf(numbered(5)...)...)
 	connections, r := a.relay.Accepted(), &inventor{Rand: rand.New(rand.NewPCG(*transparencySeed, 1))}

@@ -61,7 +61,6 @@ func StartProxy(ctx context.Context, options ProxyOptions) (_ *Proxy, err error)
 	return p, nil
 }
 
-
 // WriteConfig replaces the config file, as ProxyOptions.Config describes it.
 func (p *Proxy) WriteConfig(text string) error {
 	return os.WriteFile(p.configPath(), []byte(strings.ReplaceAll(text, "$LISTEN", p.Address)), 0o600)

@@ -74,7 +74,7 @@ func (c *Sharded) Spread(ctx context.Context, database, collection string) error
 	zone := func(shard *ReplicaSet, from, to any) bson.D {
 		return Doc("updateZoneKeyRange", name, "min", Doc("_id", from), "max", Doc("_id", to), "zone", shard.Name)
 	}
-	err := c.admin(ctx, Doc("enableSharding", database),
+	err := c.admin(ctx, Doc("enableSharding", database, "primaryShard", c.Shards[0].Name),
 		zone(c.Shards[0], bson.MinKey{}, 1), zone(c.Shards[len(c.Shards)-1], 1, bson.MaxKey{}),
 		Doc("shardCollection", name, "key", Doc("_id", 1)))
 	if err != nil {

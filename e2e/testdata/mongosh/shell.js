@@ -1,4 +1,5 @@
-// Uses mongosh as people do. The URI names the database, and the shared replica set is behind it.
+// Uses mongosh as people do. The URI names the database. Behind it is the shared replica set or, if
+// the variable sharded is true, a cluster in which the collection c is on two shards.
 'use strict';
 
 const assert = require('node:assert/strict');
@@ -16,7 +17,7 @@ function codeOf(action) {
 }
 
 const c = db.c;
-c.insertMany(Array.from({ length: 250 }, (_, _id) => ({ _id, v: _id % 5 })), { writeConcern: { w: 3 } });
+c.insertMany(Array.from({ length: 250 }, (_, _id) => ({ _id, v: _id % 5 })), { writeConcern: { w: sharded ? 1 : 3 } });
 same(codeOf(() => c.insertOne({ _id: 0 })), 11000);
 same(c.updateMany({ v: 1 }, { $set: { v: 9 } }).modifiedCount, 50);
 same(c.findOneAndUpdate({ _id: 2 }, { $inc: { v: 5 } }, { returnDocument: 'after' }), { _id: 2, v: 7 });
@@ -32,17 +33,22 @@ assert.ok(db.getMongo().getDBNames().includes(db.getName()));
 same(db.version(), db.serverStatus().version);
 same(Number(db.stats().objects), 200);
 same(c.stats().count, 200);
-same(c.stats().sharded, false);
+same(c.stats().sharded, sharded);
 same(c.validate().valid, true);
 assert.ok(db.currentOp().inprog.length > 0);
-same(rs.status().members.length, 3);
-same(rs.conf().members.length, 3);
-assert.ok(db.getReplicationInfo().logSizeMB > 0);
+if (sharded) {
+  same(sh.getBalancerState(), false);
+  same(Object.keys(c.stats().shards).sort(), ['shard0', 'shard1']);
+} else {
+  same(rs.status().members.length, 3);
+  same(rs.conf().members.length, 3);
+  assert.ok(db.getReplicationInfo().logSizeMB > 0);
 
-const portOf = (cursor) => cursor.explain().serverInfo.port;
-const members = rs.conf().members.map((member) => Number(member.host.split(':')[1]));
-same(portOf(c.find()), members[0]);
-same(portOf(c.find().readPref('secondary', [{ dc: 'west' }])), members[1]);
+  const portOf = (cursor) => cursor.explain().serverInfo.port;
+  const members = rs.conf().members.map((member) => Number(member.host.split(':')[1]));
+  same(portOf(c.find()), members[0]);
+  same(portOf(c.find().readPref('secondary', [{ dc: 'west' }])), members[1]);
+}
 
 const stream = c.watch();
 const session = db.getMongo().startSession();

@@ -1,5 +1,5 @@
 // Uses the Node.js driver as applications do.
-// Arguments: URI, database, the primary, the secondary tagged dc:west.
+// Arguments: URI, database and, for a replica set, its primary and its secondary tagged dc:west.
 'use strict';
 
 const assert = require('node:assert/strict');
@@ -10,6 +10,7 @@ const { test } = require('node:test');
 const { GridFSBucket, MongoClient, ReadPreference } = require('mongodb');
 
 const [uri, database, primary, west] = process.argv.slice(2);
+const [copies, reader] = west ? [3, 'secondary'] : [1, 'primary'];
 
 const numbered = (n) => Array.from({ length: n }, (_, _id) => ({ _id }));
 
@@ -42,7 +43,7 @@ scenario('bulk write', {}, async ({ coll }) => {
   assert.deepEqual([result.insertedCount, result.upsertedCount, result.deletedCount], [1, 1, 1]);
 });
 
-scenario('cursor on a secondary', { w: 3, readPreference: 'secondary' }, async ({ coll }) => {
+scenario('cursor', { w: copies, readPreference: reader }, async ({ coll }) => {
   await coll.insertMany(numbered(100));
   assert.deepEqual(await coll.find().sort({ _id: 1 }).batchSize(7).toArray(), numbered(100));
 });
@@ -57,7 +58,8 @@ scenario('tailable cursor', {}, async ({ db, coll }) => {
   await cursor.close();
 });
 
-scenario('read preference', {}, async ({ client }) => {
+// A mongos chooses the member itself.
+if (west) scenario('read preference', {}, async ({ client }) => {
   const versions = client.db('admin').collection('system.version');
   for (const [readPreference, address] of [
     [ReadPreference.primary, primary],
@@ -68,8 +70,7 @@ scenario('read preference', {}, async ({ client }) => {
   }
 });
 
-scenario('change stream', {}, async ({ db, coll }) => {
-  await db.createCollection(coll.collectionName);
+scenario('change stream', {}, async ({ coll }) => {
   const stream = coll.watch([], { maxAwaitTimeMS: 50 });
   assert.equal(await stream.tryNext(), null); // the stream opens on its first read
   await coll.insertMany(numbered(2));
@@ -77,18 +78,17 @@ scenario('change stream', {}, async ({ db, coll }) => {
   await stream.close();
 });
 
-scenario('transactions', {}, async ({ client, db, coll }) => {
-  await db.createCollection(coll.collectionName);
+scenario('transactions', {}, async ({ client, coll }) => {
   await client.withSession(async (session) => {
     await session.withTransaction(() => coll.insertMany(numbered(2), { session }));
     session.startTransaction();
     assert.equal((await coll.deleteMany({}, { session })).deletedCount, 2);
     await session.abortTransaction();
   });
-  assert.deepEqual(await coll.find().toArray(), numbered(2));
+  assert.deepEqual(await coll.find().sort({ _id: 1 }).toArray(), numbered(2));
 });
 
-scenario('causal consistency', { w: 1, readPreference: 'secondary' }, async ({ client, coll }) => {
+scenario('causal consistency', { w: 1, readPreference: reader }, async ({ client, coll }) => {
   await client.withSession({ causalConsistency: true }, async (session) => {
     for (const document of numbered(20)) {
       await coll.insertOne(document, { session });

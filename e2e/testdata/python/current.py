@@ -1,4 +1,4 @@
-"""Uses PyMongo as applications do. Arguments: URI, database, the primary, the secondary tagged dc:west."""
+"""Uses PyMongo as applications do. Arguments: URI, database and, for a replica set, its primary and its secondary tagged dc:west."""
 
 import sys
 import unittest
@@ -9,7 +9,8 @@ from pymongo.errors import DuplicateKeyError, InvalidOperation, OperationFailure
 from pymongo.read_preferences import Primary, Secondary
 from pymongo.server_api import ServerApi
 
-URI, DATABASE, PRIMARY, WEST = sys.argv[1:]
+URI, DATABASE, *MEMBERS = sys.argv[1:]
+COPIES, READER = (3, Secondary()) if MEMBERS else (1, Primary())
 
 
 def numbered(n):
@@ -38,9 +39,9 @@ class Application(unittest.TestCase):
         )
         self.assertEqual((result.inserted_count, result.upserted_count, result.deleted_count), (1, 1, 1))
 
-    def test_cursor_on_a_secondary(self):
-        self.coll.with_options(write_concern=WriteConcern(w=3)).insert_many(numbered(100))
-        reader = self.coll.with_options(read_preference=Secondary())
+    def test_cursor(self):
+        self.coll.with_options(write_concern=WriteConcern(w=COPIES)).insert_many(numbered(100))
+        reader = self.coll.with_options(read_preference=READER)
         self.assertEqual(list(reader.find(sort=[("_id", 1)], batch_size=7)), numbered(100))
 
     def test_exhaust_cursor(self):
@@ -58,28 +59,28 @@ class Application(unittest.TestCase):
             self.coll.insert_one({"_id": 1})
             self.assertEqual(next(cursor), {"_id": 1})
 
+    @unittest.skipUnless(MEMBERS, "a mongos chooses the member")
     def test_read_preference(self):
-        for preference, address in (Primary(), PRIMARY), (Secondary([{"dc": "west"}]), WEST):
+        for preference, address in zip([Primary(), Secondary([{"dc": "west"}])], MEMBERS, strict=True):
             versions = self.client.admin.get_collection("system.version", read_preference=preference)
             host = next(versions.aggregate([{"$collStats": {}}]))["host"]
             self.assertEqual(host.split(":")[1], address.split(":")[1])
 
     def test_change_stream(self):
-        with self.db.create_collection(self.coll.name).watch() as stream:
+        with self.coll.watch() as stream:
             self.coll.insert_many(numbered(2))
             self.assertEqual([next(stream)["documentKey"] for _ in range(2)], numbered(2))
 
     def test_transactions(self):
-        self.db.create_collection(self.coll.name)
         with self.client.start_session() as session:
             session.with_transaction(lambda s: self.coll.insert_many(numbered(2), session=s))
             session.start_transaction()
             self.assertEqual(self.coll.delete_many({}, session=session).deleted_count, 2)
             session.abort_transaction()
-        self.assertEqual(list(self.coll.find()), numbered(2))
+        self.assertEqual(list(self.coll.find(sort=[("_id", 1)])), numbered(2))
 
     def test_causal_consistency(self):
-        coll = self.coll.with_options(write_concern=WriteConcern(w=1), read_preference=Secondary())
+        coll = self.coll.with_options(write_concern=WriteConcern(w=1), read_preference=READER)
         with self.client.start_session(causal_consistency=True) as session:
             for document in numbered(20):
                 coll.insert_one(document, session=session)
