@@ -26,7 +26,7 @@ func (r *request) settle(message buffer.Ref, reply *command.Reply) {
 		r.pass(message, reply, route.Answered)
 		return
 	}
-	outcome := route.Judge(reply, r.server.Type)
+	outcome := route.Judge(reply, r.history.Class, r.server.Type)
 	// A member that was never the primary is not news, and never a reason to loop.
 	misdirected := reply.WantsPrimary() && r.server.Type == sdam.RSSecondary
 	if reply.ChangesState() && !misdirected {
@@ -100,7 +100,7 @@ func (r *request) avoidServer() {
 // yield gives an overloaded server time.
 func (r *request) yield(reply *command.Reply) {
 	rt := r.router
-	if r.member.deployment.options.OverloadRetargeting {
+	if r.member.deployment.options.OverloadRetargeting || r.server.Type == sdam.Mongos {
 		r.avoidServer()
 	}
 	r.retryAt, r.pauseAll = rt.loop.Now()+route.OverloadBackoff(&r.history, reply.BaseBackoff(), rt.random.Float64()), true

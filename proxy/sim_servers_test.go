@@ -71,6 +71,7 @@ type simSet struct {
 	applied  map[int]int     // how often each operation has taken effect
 	order    []int           // in which order
 	numbers  map[string]bool // of the retryable writes that have run
+	sheds    int             // one request in this many
 	maxConns int             // that the proxy may have to one node
 
 	damage     []byte // if not nil, the reply to the next damageLeft requests
@@ -242,7 +243,7 @@ func (n *node) serve(c *simConn, m opmsg.Msg, id int32, replied func()) {
 func (n *node) run(body bson.Raw) bson.Raw {
 	op, name := number(body, "comment"), body.Index(0).Key()
 	switch {
-	case n.oneIn(60):
+	case n.oneIn(n.sheds):
 		return doc("ok", 0, "code", 462, "errmsg", "shed", "errorLabels", array("SystemOverloadedError", "RetryableError"))
 	case name == "getMore":
 		return n.batch(number(body, "getMore"), op)

@@ -84,6 +84,11 @@ func MaskFor(h *History, last Outcome) (m command.Mask) {
 			m.Add = labels(h)
 		}
 	}
+	if h.Class == Commit && last == Overloaded && h.MayHaveRun() {
+		// A shed is no answer to the commit, and its driver would repeat it without a majority.
+		m.Add, m.Strip = labels(h), []string{command.SystemOverloadedError, command.RetryableError, command.NoWritesPerformed}
+		m.Note, m.Doubt = "mongoroute: "+outcomeUnknown+": ", true
+	}
 	if h.OwnNumber {
 		m.Strip = append(m.Strip, command.RetryableWriteError)
 	}

@@ -64,7 +64,7 @@ const (
 )
 
 // Judge returns the outcome that a reply from a server of the given type proves.
-func Judge(reply *command.Reply, server sdam.ServerType) Outcome {
+func Judge(reply *command.Reply, class Class, server sdam.ServerType) Outcome {
 	switch {
 	case reply.Clean():
 		return Answered
@@ -73,6 +73,8 @@ func Judge(reply *command.Reply, server sdam.ServerType) Outcome {
 	case reply.RefusedByDispatcher() && server != sdam.Mongos: // a mongos may be quoting one shard of several
 		return Refused
 	case reply.Interrupted(), reply.HasLabel(command.RetryableWriteError): // servers add to the codes that get the label
+		return Unknown
+	case class == Read && reply.Code == command.ExceededTimeLimit: // a limit inside the server, not maxTimeMS
 		return Unknown
 	}
 	return Answered

@@ -127,11 +127,23 @@ func TestOnlyADispatchersExactWordsProveARefusal(t *testing.T) {
 		if err := reply.Parse(message(t, json)); err != nil {
 			t.Fatal(err)
 		}
-		if got := Judge(&reply, sdam.RSPrimary); got != want {
+		if got := Judge(&reply, OtherWrite, sdam.RSPrimary); got != want {
 			t.Errorf("%s: outcome %d, want %d", json, got, want)
 		}
-		if Judge(&reply, sdam.Mongos) == Refused {
+		if Judge(&reply, OtherWrite, sdam.Mongos) == Refused {
 			t.Errorf("%s proves a refusal when a mongos says it", json)
+		}
+	}
+}
+
+func TestOnlyAReadIsRepeatedAfterAServersOwnTimeLimit(t *testing.T) {
+	var reply command.Reply
+	if err := reply.Parse(message(t, `{'ok':0,'code':262}`)); err != nil {
+		t.Fatal(err)
+	}
+	for class, want := range map[Class]Outcome{Read: Unknown, OneMember: Answered, OtherWrite: Answered} {
+		if got := Judge(&reply, class, sdam.Mongos); got != want {
+			t.Errorf("class %d: outcome %d, want %d", class, got, want)
 		}
 	}
 }
@@ -187,6 +199,17 @@ func TestAReplyAfterAnUnknownAttemptNeverSaysThatNothingHappened(t *testing.T) {
 	}
 	if m := MaskFor(after(Commit, Unknown, Unknown), Unknown); m.Add != nil || m.Strip != nil {
 		t.Errorf("a commit's labels are changed: %+v", m)
+	}
+}
+
+func TestACommitThatMayHaveRunIsNeverReportedAsOnlyShed(t *testing.T) {
+	m := MaskFor(after(Commit, Unknown, Overloaded), Overloaded)
+	if !m.Doubt || !slices.Contains(m.Add, "UnknownTransactionCommitResult") ||
+		!slices.Equal(m.Strip, []string{"SystemOverloadedError", "RetryableError", "NoWritesPerformed"}) {
+		t.Errorf("got %+v", m)
+	}
+	if m := MaskFor(after(Commit, Overloaded), Overloaded); m.Doubt || m.Add != nil || m.Strip != nil {
+		t.Errorf("a commit that was only shed: %+v", m)
 	}
 }
 
