@@ -160,6 +160,7 @@ func TestTheNumberIsDroppedOnlyIfNothingWasWritten(t *testing.T) {
 		`{'ok':0,'code':1234567,'errmsg':'Retryable inserts are not supported here'}`: true,
 		`{'ok':0,'code':20,'errmsg':'Transaction numbers are only allowed on...'}`:    true,
 		`{'ok':1,'n':0,'writeErrors':[{'code':20}]}`:                                  true,
+		`{'ok':1,'n':0,'writeErrors':[{'code':6638800}]}`:                             true,
 		`{'ok':1,'n':1,'writeErrors':[{'code':20}]}`:                                  false,
 		`{'ok':1,'n':0,'writeErrors':[{'code':11000}]}`:                               false,
 		`{'ok':0,'code':20,'errmsg':'something else'}`:                                false,

@@ -53,6 +53,7 @@ const (
 	notPrimaryNoSecondaryOk         Code = 13435
 	notPrimaryOrSecondary           Code = 13436
 	retryableTimeSeriesUnsupported  Code = 7308305
+	retryableTimeSeriesOnShard      Code = 6638800
 	retryableTimeSeriesModify       Code = 7314600
 )
 

@@ -94,7 +94,7 @@ func (r *Request) RefusesNumber(reply *Reply) bool {
 		fault = faultOf(bsonwalk.Lookup(reply.writeErrors, "0").Document())
 	}
 	switch fault.Code {
-	case tooManyLogicalSessions, retryableTimeSeriesUnsupported, retryableTimeSeriesModify:
+	case tooManyLogicalSessions, retryableTimeSeriesUnsupported, retryableTimeSeriesModify, retryableTimeSeriesOnShard:
 		return true
 	case IllegalOperation, InvalidOptions, commandNotSupported, notSupportedInTransaction:
 		// At the top level these could follow some statements of a batch.
