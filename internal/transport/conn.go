@@ -108,6 +108,7 @@ func (c *conn) Close() {
 		return
 	}
 	c.closed = true
+	c.sayGoodbye()
 	c.shut()
 	c.in.Release()
 	c.in = buffer.Ref{}

@@ -29,7 +29,7 @@ func Secure(ctx context.Context, raw net.Conn, role func(net.Conn, *tls.Config) 
 		return s, nil
 	}
 	_ = raw.Close()
-	if header, ok := errors.AsType[tls.RecordHeaderError](err); ok && header.Conn != nil {
+	if header, ok := errors.AsType[tls.RecordHeaderError](err); ok && !looksLikeTLS(header.RecordHeader[:]) {
 		if _, err := opmsg.Length(header.RecordHeader[:]); err == nil {
 			return nil, ErrPlainOnTLS
 		}
@@ -112,6 +112,19 @@ func (c *conn) writeCipher() {
 	}
 }
 
+// sayGoodbye lets a TLS peer tell a close from a cut. Behind a backlog it would be a lie.
+func (c *conn) sayGoodbye() {
+	if c.tls != nil && !c.ended && c.out == nil {
+		_ = c.tls.CloseWrite()
+		c.writeCipher()
+	}
+}
+
+// maxCipher is more than messages leave waiting. Only the answers to a peer's key updates can pass it.
+const maxCipher = 2 * bulkChunk
+
+var errUnreadRecords = errors.New("the peer does not read the TLS records that it asks for")
+
 // maxRecord is the most plain text in one record. crypto/tls can hold back
 // about that much from earlier reads.
 const maxRecord = 16 << 10
@@ -129,7 +142,9 @@ func (c *conn) decrypt(data []byte) {
 			n, err = c.tls.Read(l.plain[total:])
 		}
 		c.writeCipher() // an answer to a key update, or an alert
-		c.receive(l.plain[:total])
+		if c.receive(l.plain[:total]); c.out != nil && len(c.out.cipher) > maxCipher {
+			err = errUnreadRecords
+		}
 	}
 	c.tls.records.in = nil
 	if err != error(wouldBlock{}) { //nolint:errorlint // passed through unwrapped

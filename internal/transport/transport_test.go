@@ -294,11 +294,13 @@ func TestTheWrongProtocolIsNamed(t *testing.T) {
 	if err := <-e.ended; !errors.Is(err, ErrTLSOnPlain) {
 		t.Errorf("TLS to a plain port: %v", err)
 	}
-	peer, ours := r.pair()
-	_, err := peer.Write(messages(100))
-	r.must(err)
-	if _, err := Secure(t.Context(), ours, tls.Server, r.serverConfig()); !errors.Is(err, ErrPlainOnTLS) {
-		t.Errorf("plain text to a TLS port: %v", err)
+	for _, size := range []int{100, 0x80} { // crypto/tls takes the second for SSLv2
+		peer, ours := r.pair()
+		_, err := peer.Write(messages(size))
+		r.must(err)
+		if _, err := Secure(t.Context(), ours, tls.Server, r.serverConfig()); !errors.Is(err, ErrPlainOnTLS) {
+			t.Errorf("%d bytes of plain text to a TLS port: %v", size, err)
+		}
 	}
 }
 
@@ -347,6 +349,37 @@ func TestAPeerThatDoesNotReadIsClosedOnlyWhenMemoryIsShort(t *testing.T) {
 	}
 	r.buffers.SetLimit(1)
 	if err := <-e.ended; !errors.Is(err, ErrNotReading) {
+		t.Errorf("ended with %v", err)
+	}
+}
+
+func TestATLSConnectionClosesWithAnAlert(t *testing.T) {
+	r := newRig(t)
+	r.secure = true
+	peer, e := r.connect()
+	sent := messages(20)
+	_, err := peer.Write(sent)
+	r.must(err)
+	r.expect(peer, sent)
+	r.on(0, e.conn.Close)
+	if rest, err := io.ReadAll(peer.(*tls.Conn).NetConn()); err != nil || len(rest) == 0 {
+		t.Errorf("%d bytes came before the end; error %v", len(rest), err)
+	}
+	if _, err := peer.Read(sent); !errors.Is(err, io.EOF) {
+		t.Errorf("then came %v", err)
+	}
+}
+
+func TestRecordsThatAPeerNeverReadsAreBounded(t *testing.T) {
+	r := newRig(t)
+	r.secure = true
+	_, e := r.connect()
+	r.on(0, func() {
+		c := e.conn.(*conn)
+		c.backlog().cipher = make([]byte, maxCipher+1) // Go's client cannot be made to ask for key updates
+		c.decrypt(nil)
+	})
+	if err := <-e.ended; !errors.Is(err, errUnreadRecords) {
 		t.Errorf("ended with %v", err)
 	}
 }
