@@ -25,7 +25,8 @@ type memberLoad struct {
 	quietSweeps int             // since the last reply, while there were requests
 	lastHeard   time.Duration   // about when that reply came
 	traffic     *status.Traffic // nil until the first request
-	_           [32]byte        // a cache line for each loop
+	probing     bool            // see watchDeparted
+	_           [31]byte        // a cache line for each loop
 }
 
 func newMember(d *deployment, address string) *member {

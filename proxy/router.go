@@ -116,6 +116,9 @@ func (rt *router) sweep() {
 		v.deployment.topology.RequestCheck()
 	}
 	rt.departed = slices.DeleteFunc(rt.departed, func(m *member) bool { return m.local[rt.index].requests == 0 })
+	for _, m := range rt.departed {
+		rt.watchDeparted(m)
+	}
 	if rt.index == 0 {
 		v.deployment.pins.Expire(rt.loop.Now(), v.config.Pins.CursorTimeout, v.config.Pins.TransactionTimeout)
 		rt.cluster.directory.sweep(rt.loop.Now(), v.config.Auth.IdleTimeout)

@@ -92,3 +92,25 @@ func movable(u *upstream) bool {
 	h.Record(route.Unknown)
 	return r.server.Type == sdam.RSPrimary && route.Resend(&h, route.Unknown, u.member.deployment.options.MaxAdaptiveRetries) == route.AnyServer
 }
+
+// watchDeparted stands in for the monitor of a member that has left the view
+// with work. While that is quiet it is probed, with as much patience as a monitor has.
+func (rt *router) watchDeparted(m *member) {
+	d, load := m.deployment, m.local[rt.index]
+	if load.quietSweeps++; load.quietSweeps <= suspiciousSweeps || load.probing || d.options.ConnectTimeout == 0 {
+		return
+	}
+	load.probing = true
+	ctx, cancel := context.WithCancel(d.ctx)
+	giveUp := rt.loop.After(d.options.ConnectTimeout, func() {
+		cancel()
+		rt.interrupt(m, errUnresponsive, func(*upstream) bool { return true })
+	})
+	d.network.probe(ctx, m.address, func(error) {
+		cancel()
+		rt.loop.Post(func() {
+			giveUp.Stop()
+			load.probing, load.quietSweeps = false, 0
+		})
+	})
+}
