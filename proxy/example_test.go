@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"log"
 
-	"go.uber.org/zap"
-
 	"github.com/mongoroute/mongoroute/proxy"
 )
 
@@ -21,7 +19,7 @@ listeners:
 	if err != nil {
 		log.Fatal(err)
 	}
-	p, err := proxy.Start(config, zap.NewNop())
+	p, err := proxy.Start(config, nil)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -10,6 +10,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -55,11 +56,13 @@ type Proxy struct {
 }
 
 // Start starts a proxy, and returns once it accepts clients. The database need not be up.
+// log may be nil.
 func Start(settings Config, log *zap.Logger) (*Proxy, error) {
 	cfg := config.Unseal(settings)
 	if cfg == nil {
 		return nil, errNoConfig
 	}
+	log = cmp.Or(log, zap.NewNop())
 	buffers := new(buffer.Pool)
 	engine, err := transport.Start(loopCount(cfg.Loops), buffers, log)
 	if err != nil {

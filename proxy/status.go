@@ -17,9 +17,12 @@ import (
 // maxApplications keeps clients from growing the status without bound.
 const maxApplications = 100
 
-// Status returns a snapshot, in the form that /api/status serves.
-func (p *Proxy) Status() *status.Snapshot {
-	s := &status.Snapshot{Version: version.String(), Started: p.started, Time: time.Now(),
+// Status is what /api/status serves. docs/monitoring.md describes it.
+type Status = status.Snapshot
+
+// Status returns a snapshot.
+func (p *Proxy) Status() *Status {
+	s := &Status{Version: version.String(), Started: p.started, Time: time.Now(),
 		BufferedBytes: p.buffers.InUse(), LatencyBounds: status.LatencyBounds()}
 	for _, c := range p.clusters {
 		s.Clusters = append(s.Clusters, c.status(s.Time))
