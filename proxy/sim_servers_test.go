@@ -68,11 +68,11 @@ type simSet struct {
 	primary *node
 	term    int
 
-	applied  map[int]int     // how often each operation has taken effect
-	order    []int           // in which order
-	numbers  map[string]bool // of the retryable writes that have run
-	sheds    int             // one request in this many
-	maxConns int             // that the proxy may have to one node
+	applied    map[int]int     // how often each operation has taken effect
+	order      []int           // in which order
+	numbers    map[string]bool // of the retryable writes that have run
+	struggling bool            // it sheds many requests, and loses many replies
+	maxConns   int             // that the proxy may have to one node
 
 	damage     []byte // if not nil, the reply to the next damageLeft requests
 	damageLeft int
@@ -229,6 +229,8 @@ func (n *node) serve(c *simConn, m opmsg.Msg, id int32, replied func()) {
 			}
 			switch {
 			case c.peerGone:
+			case n.struggling && n.oneIn(8):
+				c.hangUp()
 			case m.Flags&opmsg.ExhaustAllowed != 0 && number(reply, "cursor", "id") != 0 && !c.closed:
 				c.arrive(opmsg.AppendMsg(nil, id+1, id, opmsg.MoreToCome, reply))
 				n.serve(c, m, id+1, replied)
@@ -243,7 +245,7 @@ func (n *node) serve(c *simConn, m opmsg.Msg, id int32, replied func()) {
 func (n *node) run(body bson.Raw) bson.Raw {
 	op, name := number(body, "comment"), body.Index(0).Key()
 	switch {
-	case n.oneIn(n.sheds):
+	case n.oneIn(60) || n.struggling && n.oneIn(2):
 		return doc("ok", 0, "code", 462, "errmsg", "shed", "errorLabels", array("SystemOverloadedError", "RetryableError"))
 	case name == "getMore":
 		return n.batch(number(body, "getMore"), op)

@@ -64,7 +64,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 }
 
 func newSimSet(w *world, maxConns int) *simSet {
-	s := &simSet{world: w, applied: map[int]int{}, numbers: map[string]bool{}, maxConns: maxConns, sheds: 60}
+	s := &simSet{world: w, applied: map[int]int{}, numbers: map[string]bool{}, maxConns: maxConns}
 	settings := sdam.Config{Seeds: []string{"a:1", "b:1", "c:1"}, ReplicaSet: "rs"}
 	for _, address := range settings.Seeds {
 		s.nodes = append(s.nodes, &node{simSet: s, address: address, cursors: map[int]int{}})
@@ -79,9 +79,7 @@ func (s *simulation) run() {
 	defer s.proxy.cancel()
 	const arrivals = 400 * time.Millisecond
 	faults := s.random.IntN(8)
-	if s.oneIn(8) {
-		s.set.sheds = 2
-	}
+	s.set.struggling = faults > 0 && s.oneIn(8)
 	s.mined = faults > 0 && s.oneIn(5)
 	for range 1 + s.random.IntN(8) {
 		s.after(5*time.Millisecond, func() { s.within(arrivals, s.addClient) })
