@@ -18,7 +18,7 @@ func TestSteerAServerThatWasLeftMayTakeItsTimeButNotFreeze(t *testing.T) {
 	s.config.uri = replicaSet(t).URI() + failoverPatience
 	s.reload()
 	before := relay.Accepted()
-	s.await("a probe to be answered, and another to begin", func() bool { return relay.Accepted() >= before+2 })
+	await(t, "a probe to be answered, and another to begin", func() bool { return relay.Accepted() >= before+2 })
 	c.unanswered()
 	must(t, old.Freeze())
 	failoverMasked(t, c.reply(), "outcome is unknown")

@@ -65,7 +65,7 @@ func (p *Proxy) descriptorsForClients() int {
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil || limit.Cur > math.MaxInt32 {
 		return math.MaxInt32
 	}
-	const perLoop, perMember, fixed = 4, 2, 16
+	const perLoop, perMember, fixed = 3, 2, 16
 	n := int(limit.Cur)
 	n -= min(n/4, 512) + fixed + perLoop*len(p.workers)
 	for _, c := range p.clusters {

@@ -31,4 +31,4 @@ func (h *legacyHost) NoteCursor(id int64, namespace string, position int32) {
 	})
 }
 
-func (h *legacyHost) owns(pin route.Cursor) bool { return h.user != nil && pin.Owner == h.user.owner }
+func (h *legacyHost) owns(pin route.Cursor) bool { return pin.Owner == h.user.owner }

@@ -12,7 +12,7 @@ import (
 // Err is wrapped by every error that stands for a panic.
 var Err = errors.New("internal error; please report it")
 
-// Catch, deferred, turns a panic into the function's error.
+// Catch is deferred, and turns a panic into the function's error.
 func Catch(err *error) {
 	if cause := recover(); cause != nil {
 		*err = Describe(cause)
@@ -21,7 +21,7 @@ func Catch(err *error) {
 
 const framesShown = 8
 
-// Describe, called while recovering, says what panicked and where. Only the
+// Describe is called while recovering, and says what panicked and where. Only the
 // runtime's own messages are quoted, since another might hold a document or a password.
 func Describe(cause any) error {
 	what := fmt.Sprintf("%T", cause)
