@@ -1,6 +1,9 @@
 package e2e
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestALeavingClientsReadIsCancelledAndItsReplyReachesNoOneElse(t *testing.T) {
 	t.Parallel()
@@ -37,4 +40,18 @@ func TestOfALeavingClientsWaitingWritesOnlyWholeUnacknowledgedOnesRun(t *testing
 	c := a.dial()
 	awaitCount(t, "whole w:0 writes", 3, func() int { return c.count("kind", "whole") })
 	equal(t, "documents", c.count(), 3)
+}
+
+func TestAWriteIsDroppedIfItsClientsLeavingLayUnreadBehindIt(t *testing.T) {
+	t.Parallel()
+	s := steer(t, steerConfig{})
+	c := s.dial()
+	s.do("pause")
+	c.write(c.unacknowledged(0, insertOf(doc("kind", "whole"))...))
+	s.awaitHeld(1)
+	c.send(insertOf(doc("pad", strings.Repeat("x", 70_000)))...) // more than the proxy reads ahead
+	must(t, c.conn.CloseWrite())
+	s.do("resume")
+	c.leave()
+	equal(t, "documents", s.dial().count(), 1)
 }

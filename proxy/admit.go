@@ -14,7 +14,7 @@ func (r *request) admit() {
 	}
 	settings := c.listener.config.Load()
 	switch {
-	case c.gone && !r.unattended:
+	case r.forsaken():
 		r.finish()
 	case kind.Local():
 		r.serveLocally()
@@ -36,6 +36,19 @@ func (r *request) admit() {
 		}
 		r.plan()
 	}
+}
+
+// lateRequest is the size from which the transport may have stopped reading a request, for want of memory.
+const lateRequest = 32 << 10
+
+// forsaken reports whether nobody waits for the request any more. Its client may have
+// written something newer since. The kernel is asked wherever the request may have
+// lain unread, with the hang-up behind it.
+func (r *request) forsaken() bool {
+	c := r.client
+	late := c.ranAhead || len(r.message.B) >= lateRequest
+	c.ranAhead = r.unattended
+	return !r.unattended && (c.gone || late && c.left())
 }
 
 func (r *request) serveLocally() {

@@ -37,6 +37,7 @@ type client struct {
 	inflating   bool        // a compressed message waits for memory
 	gone        bool        // it has hung up; what it sent without waiting may remain
 	dismissed   bool
+	ranAhead    bool // it did not wait for its last request
 	spoke       bool // it has sent a message since shutdown last looked
 	balanced    bool // its hello said loadBalanced
 	midway      bool // see leavesMidway
