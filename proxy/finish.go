@@ -111,6 +111,7 @@ func (r *request) finish() {
 		r.user.sessions[rt.index].Return(r.number, &r.history)
 	}
 	if r.running {
+		r.running = false
 		rt.running--
 	}
 	if c != nil {

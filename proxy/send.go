@@ -16,6 +16,7 @@ var errSocketTimeout = errors.New("no reply within socketTimeoutMS")
 
 // send writes the request to a borrowed connection.
 func (r *request) send(u *upstream) {
+	defer u.reclaim()
 	var edits command.Edits
 	if r.waited && !r.stillWanted(u, &edits) {
 		return

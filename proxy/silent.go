@@ -94,7 +94,8 @@ func movable(u *upstream) bool {
 }
 
 // watchDeparted stands in for the monitor of a member that has left the view
-// with work. While that is quiet it is probed, with as much patience as a monitor has.
+// with work. While that is quiet it is probed. As with a monitor, only a timeout
+// ends the work: a name that no longer resolves says nothing of open connections.
 func (rt *router) watchDeparted(m *member) {
 	d, load := m.deployment, m.local[rt.index]
 	if load.quietSweeps++; load.quietSweeps <= suspiciousSweeps || load.probing || d.options.ConnectTimeout == 0 {

@@ -215,9 +215,13 @@ func (c *simConn) Send(message buffer.Ref) {
 func (c *simConn) Backlogged() bool  { return c.backlogged }
 func (c *simConn) Hold()             { c.held = true }
 func (c *simConn) Resume()           { c.held = false; c.deliver() }
-func (c *simConn) PeerGone() bool    { return c.peerGone || c.ended }
 func (c *simConn) LimitMessages(int) {}
 func (c *simConn) Detach() error     { c.detached = true; return nil }
+
+func (c *simConn) PeerGone() bool {
+	c.loop.stumble(20)
+	return c.peerGone || c.ended
+}
 
 func (c *simConn) Attach(loop transport.Loop) {
 	c.loop, c.detached = loop.(*simLoop), false

@@ -108,7 +108,12 @@ func (u *upstream) Message(message buffer.Ref) {
 		return
 	}
 	r.contain(func() { r.settle(message, &reply) })
-	if u.request == nil && u.slot.Lent() { // a panic came before it was given back
+	u.reclaim()
+}
+
+// reclaim closes a connection that a panic has left lent to nobody.
+func (u *upstream) reclaim() {
+	if u.request == nil && u.slot.Lent() {
 		u.Close(panics.Err)
 	}
 }

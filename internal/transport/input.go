@@ -133,10 +133,9 @@ func (c *conn) badLength(data []byte, length int, err error) error {
 func (c *conn) deliverStored() {
 	in := c.in
 	c.in = buffer.Ref{}
+	defer in.Release()
 	if rest := c.deliver(in); len(rest) > 0 {
-		c.in = in.With(rest)
-	} else {
-		in.Release()
+		c.in = c.loop.engine.buffers.Keep(in.With(rest))
 	}
 }
 

@@ -277,13 +277,13 @@ func TestAPanicCostsOneConnection(t *testing.T) {
 	doomed, e := r.connect()
 	other, _ := r.connect()
 	r.on(0, func() { e.before = func() { panic("planted") } })
-	sent := messages(20)
-	_, err := doomed.Write(sent)
+	r.buffers.SetLimit(1)
+	_, err := doomed.Write(messages(1 << 20)) // its block, and the overdraft, must come back
 	if r.must(err); !errors.Is(<-e.ended, panics.Err) {
 		t.Error("the panic was not reported")
 	}
-	_, err = other.Write(sent)
-	r.must(err)
+	sent := messages(1 << 20)
+	go other.Write(sent) //nolint:errcheck // expect notices
 	r.expect(other, sent)
 }
 
