@@ -60,9 +60,9 @@ func (c *conn) PeerGone() bool {
 	if c.ended {
 		return true
 	}
-	for fds := []unix.PollFd{{Fd: c.fd, Events: pollHangUp}}; ; {
-		if n, err := unix.Poll(fds, 0); !errors.Is(err, unix.EINTR) {
-			return n > 0
+	for fds := []unix.PollFd{{Fd: c.fd, Events: unix.POLLIN | pollHangUp}}; ; { // macOS reports no hang-up without POLLIN
+		if _, err := unix.Poll(fds, 0); !errors.Is(err, unix.EINTR) {
+			return fds[0].Revents&(pollHangUp|unix.POLLHUP|unix.POLLERR) != 0
 		}
 	}
 }

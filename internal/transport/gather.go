@@ -9,6 +9,8 @@ const (
 	napShare = 4
 	// leastGathered replies must be due in a nap, or it would delay them for nothing.
 	leastGathered = 3
+	// One window in this many has no naps, so that a quick client whom they hold back can show its rate.
+	wakefulEvery = 16
 )
 
 // gatherer lets a loop nap when it runs dry on a machine with no idle core. There,
@@ -21,6 +23,7 @@ type gatherer struct {
 	// quick follows the lower quartile of the servers' reply times, so that slow requests never delay the others.
 	quick   time.Duration
 	replies int
+	windows int
 	began   time.Duration // of the window
 	idle    time.Duration // at its start; 0 if it was not read
 }
@@ -46,7 +49,8 @@ func (g *gatherer) review(now time.Duration) {
 	if !worthwhile {
 		return
 	}
-	if g.idle = g.idleTime(); idleBefore != 0 && g.idle != 0 && g.idle-idleBefore < elapsed/4 {
+	g.idle, g.windows = g.idleTime(), g.windows+1
+	if g.windows%wakefulEvery != 0 && idleBefore != 0 && g.idle != 0 && g.idle-idleBefore < elapsed/4 {
 		g.nap = nap
 	}
 }

@@ -37,9 +37,34 @@ func TestALoopNapsOnlyWhereThatServesSeveralAndNoCoreIsIdle(t *testing.T) {
 			}
 		}
 		run(saturated)
-		if run(test.load); g.nap < test.least || g.nap > test.most {
+		for run(test.load); g.windows%wakefulEvery == 0 && test.least > 0; {
+			run(test.load)
+		}
+		if g.nap < test.least || g.nap > test.most {
 			t.Errorf("%s: a nap of %v", name, g.nap)
 		}
+	}
+}
+
+func TestAQuickClientThatComesLateIsNotHeldBackForGood(t *testing.T) {
+	const tick, slowEvery, slowTook, quickTook = 50 * time.Microsecond, 400 * time.Microsecond, 15 * time.Millisecond, 100 * time.Microsecond
+	g := gatherer{idleTime: func() time.Duration { return time.Hour }}
+	quickDue := time.Second
+	for now := tick; now < 4*time.Second; now += tick {
+		if now%slowEvery == 0 {
+			g.noteReply(slowTook)
+		}
+		if now == time.Second && g.nap == 0 {
+			t.Fatal("the slow clients alone bring no nap")
+		}
+		if now >= quickDue {
+			g.noteReply(max(quickTook, g.nap))
+			quickDue = now + max(quickTook, g.nap)
+		}
+		g.review(now)
+	}
+	if g.nap != 0 {
+		t.Errorf("a nap of %v", g.nap)
 	}
 }
 

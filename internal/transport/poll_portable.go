@@ -3,6 +3,7 @@
 package transport
 
 import (
+	"errors"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +16,11 @@ type poller struct {
 	next int // where the last report stopped, so that every socket gets its turn
 }
 
+// maxWatched is under the 10,240 sockets above which macOS fails the whole wait.
+const maxWatched = 10_000
+
+var errCrowded = errors.New("on this system an event loop serves 10,000 sockets at most: raise loops")
+
 func (p *poller) open() error { return nil }
 
 func (p *poller) close() {}
@@ -22,6 +28,8 @@ func (p *poller) close() {}
 func (p *poller) change(fd int32, from, to interest) error {
 	if from != 0 {
 		p.fds = slices.DeleteFunc(p.fds, func(f unix.PollFd) bool { return f.Fd == fd })
+	} else if len(p.fds) >= maxWatched {
+		return errCrowded
 	}
 	f := unix.PollFd{Fd: fd}
 	if to&readable != 0 {
