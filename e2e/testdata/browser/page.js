@@ -62,7 +62,7 @@ const scenarios = {
     assert.equal(await page.title(), "main · mongoroute");
 
     await page.getByRole("link", { name: "second" }).click();
-    await page.locator(".member.standalone").waitFor();
+    await page.locator(".member:is(.standalone, .mongos)").waitFor();
     assert.equal(await row.count(), 0);
 
     await page.route("**/api/status", (route) => route.abort());
@@ -98,7 +98,7 @@ const scenarios = {
     await page.goto(other);
     await page.setContent(link);
     await page.getByRole("link").click();
-    await page.locator(".member.standalone").waitFor();
+    await page.locator(".member:is(.standalone, .mongos)").waitFor();
   },
 };
 
