@@ -74,6 +74,19 @@ func TestClientsUnderLoadDoNotSeeAMongosKilled(t *testing.T) {
 	load.check()
 }
 
+func TestClientsUnderLoadDoNotSeeAShardStepDown(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 4, 4)
+	cluster := mongotest.Use(t, mongotest.StartSharded, mongotest.ShardedOptions{Standby: true})
+	load := failoverLoadOn(behind(t, cluster.URI()+failoverPatience))
+	for range 2 {
+		_, err := cluster.Shards[0].StepDown(t.Context())
+		must(t, err)
+		load.advance()
+	}
+	load.check()
+}
+
 // failoverLoad is 16 clients of a driver whose retries are off and 16 of one
 // whose retries are on. Beside them run transactions, which a change stream watches.
 type failoverLoad struct {

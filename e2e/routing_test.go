@@ -253,3 +253,21 @@ func TestOverloadRetargetingSendsTheRepeatToAnotherMember(t *testing.T) {
 		equal(t, "documents", c.count(), 1)
 	}
 }
+
+func TestARequestThatAMongosShedsGoesToAnother(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 4, 4)
+	cluster := mongotest.Use(t, mongotest.StartSharded, mongotest.ShardedOptions{Mongos: 2})
+	a := behind(t, cluster.URI()+wideWindow+"&maxAdaptiveRetries=1")
+	overloaded, c := cluster.Mongos[0], a.dial()
+	before := failoverTimesEntered(t, overloaded, doc("configureFailPoint", "failCommand", "mode", "alwaysOn",
+		"data", doc(append(shed, "failCommands", bson.A{"insert"}, "appName", a.db)...)))
+	const inserts = 40
+	for range inserts {
+		c.ok(insertOf(doc())...)
+	}
+	equal(t, "documents", c.count(), inserts)
+	if failoverTimesEntered(t, overloaded, doc("configureFailPoint", "failCommand", "mode", "off")) == before {
+		t.Error("no insert was shed")
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
@@ -16,11 +17,13 @@ type ShardedOptions struct {
 	Options
 	Mongos int
 	Shards int
+	// Standby gives each shard a second member, which takes over only at a step-down.
+	Standby bool
 	// MongodArgs are added to the command lines of the shards and the config server.
 	MongodArgs []string
 }
 
-// Sharded is a running sharded cluster. Its config server and each shard are sets of one member.
+// Sharded is a running sharded cluster. Its config server is a set of one member.
 type Sharded struct {
 	Mongos []*Server
 	Shards []*ReplicaSet
@@ -98,13 +101,17 @@ func (c *Sharded) startRouters(ctx context.Context, options ShardedOptions) (err
 }
 
 func (o ShardedOptions) set(name, role string) ReplicaSetOptions {
-	return ReplicaSetOptions{
+	set := ReplicaSetOptions{
 		Options:      Options{Version: o.Version, Security: o.Security, Args: o.MongodArgs},
 		Name:         name,
 		Members:      []Member{{Args: []string{role}}},
 		sharded:      true,
 		configServer: role == "--configsvr",
 	}
+	if o.Standby && !set.configServer {
+		set.Members, set.ElectionTimeout = append(set.Members, set.Members[0]), time.Minute
+	}
+	return set
 }
 
 func (r *ReplicaSet) seed() string { return r.Name + "/" + strings.Join(addresses(r.Members()), ",") }
