@@ -68,6 +68,10 @@ func StartReplicaSet(ctx context.Context, options ReplicaSetOptions) (*ReplicaSe
 	if err == nil && !options.sharded {
 		err = r.members[0].createRoot(ctx)
 	}
+	if err == nil && !options.sharded {
+		// MongoDB 4.2 forgets the set's config if it is killed within a moment of taking it.
+		err = r.members[0].Admin(ctx, Doc("fsync", 1))
+	}
 	if err != nil {
 		return nil, errors.Join(err, r.Close())
 	}

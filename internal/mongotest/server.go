@@ -71,6 +71,8 @@ func startMongod(ctx context.Context, options Options, args ...string) (*Server,
 	parameters := map[string]string{"periodicNoopIntervalSecs": "1"}
 	if db.AtLeast(5, 0) {
 		parameters["shutdownTimeoutMillisForSignaledShutdown"] = "100" // no quiesce to speak of
+		// As later versions have it. On 5.0.3 a plain read could otherwise miss a commit across shards.
+		parameters["coordinateCommitReturnImmediatelyAfterPersistingDecision"] = "false"
 	}
 	return s.boot(ctx, options, parameters, append(args,
 		"--dbpath", data, "--wiredTigerCacheSizeGB", "0.5",
