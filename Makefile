@@ -34,8 +34,10 @@ lint: $(GOLANGCI_LINT)
 tools:
 	go run ./scripts/install
 
+# Built first, because go run reports Ctrl-C as a failure.
 demo: build
-	go run ./cmd/demo $(ARGS)
+	go build -o bin/demo ./cmd/demo
+	bin/demo $(ARGS)
 
 chaos:
 	go run ./chaos $(ARGS)
