@@ -135,19 +135,21 @@ func restartBalancer(t *testing.T, instances ...*steered) *mongotest.HAProxy {
 func TestRestartInstancesBehindHAProxyAreRestartedInTurnWithNoError(t *testing.T) {
 	t.Parallel()
 	for options, c := range map[string]struct {
+		clients  int
 		chores   map[string]chore
 		shutdown string
 	}{
-		"loadBalanced=true": {everyChore, restartUnhurried},
+		"loadBalanced=true": {steerClients, everyChore, restartUnhurried},
 		// This driver hears nothing of an instance that its monitor is not on, so it stays for all of the grace.
-		"loadBalanced=false": {retryableChores, "shutdown: {grace: 1s, timeout: 10m}"},
+		// Then it clears its pool more than once, so one operation's failure can use up another's only retry.
+		"loadBalanced=false": {1, map[string]chore{"updateOne": byUpdateOne}, "shutdown: {grace: 1s, timeout: 10m}"},
 	} {
 		t.Run(options, func(t *testing.T) {
 			t.Parallel()
 			a := steer(t, steerConfig{listener: "proxyProtocolFrom: [127.0.0.1]", top: c.shutdown})
 			b := a.twin("")
 			balancer := restartBalancer(t, a, b)
-			load := a.load(steerConnect(t, "mongodb://"+balancer.Address+"/?"+options, a.db), c.chores)
+			load := a.loadOf(c.clients, steerConnect(t, "mongodb://"+balancer.Address+"/?"+options, a.db), c.chores)
 			for _, s := range []*steered{a, b} {
 				s.awaitDriver()
 				must(t, s.proxy.Stop())

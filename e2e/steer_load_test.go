@@ -94,12 +94,17 @@ type steerClient struct {
 }
 
 func (a *app) load(db *mongo.Database, chores map[string]chore) *steerLoad {
+	a.t.Helper()
+	return a.loadOf(steerClients, db, chores)
+}
+
+func (a *app) loadOf(clients int, db *mongo.Database, chores map[string]chore) *steerLoad {
 	t := a.t
 	t.Helper()
 	l := &steerLoad{t: t}
 	t.Cleanup(l.running.Wait)
 	for name, work := range chores {
-		for i := range steerClients {
+		for i := range clients {
 			c := &steerClient{Collection: db.Collection(fmt.Sprint(name, i))}
 			if a.sharded != nil {
 				must(t, a.sharded.Spread(t.Context(), a.db, c.Name()))
