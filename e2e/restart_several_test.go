@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -25,6 +26,15 @@ var retryableChores = map[string]chore{"updateOne": byUpdateOne, "withTransactio
 		return err
 	})
 }}
+
+// inTurn is one client's chore that is each of the given ones in turn.
+func inTurn(chores map[string]chore) chore {
+	all, round := slices.Collect(maps.Values(chores)), 0
+	return func(ctx context.Context, c *mongo.Collection) error {
+		round++
+		return all[round%len(all)](ctx, c)
+	}
+}
 
 func (s *steered) awaitDriver() {
 	s.t.Helper()
@@ -142,7 +152,7 @@ func TestRestartInstancesBehindHAProxyAreRestartedInTurnWithNoError(t *testing.T
 		"loadBalanced=true": {steerClients, everyChore, restartUnhurried},
 		// This driver hears nothing of an instance that its monitor is not on, so it stays for all of the grace.
 		// Then it clears its pool more than once, so one operation's failure can use up another's only retry.
-		"loadBalanced=false": {1, map[string]chore{"updateOne": byUpdateOne}, "shutdown: {grace: 1s, timeout: 10m}"},
+		"loadBalanced=false": {1, map[string]chore{"either": inTurn(retryableChores)}, "shutdown: {grace: 1s, timeout: 10m}"},
 	} {
 		t.Run(options, func(t *testing.T) {
 			t.Parallel()
