@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"github.com/mongoroute/mongoroute/internal/command"
+	"github.com/mongoroute/mongoroute/internal/transport"
 )
 
 // admit answers what belongs to the connection, refuses what the client may
@@ -38,15 +39,12 @@ func (r *request) admit() {
 	}
 }
 
-// lateRequest is the size from which the transport may have stopped reading a request, for want of memory.
-const lateRequest = 32 << 10
-
 // forsaken reports whether nobody waits for the request any more. Its client may have
 // written something newer since. The kernel is asked wherever the request may have
 // lain unread, with the hang-up behind it.
 func (r *request) forsaken() bool {
 	c := r.client
-	late := c.ranAhead || len(r.message.B) >= lateRequest
+	late := c.ranAhead || len(r.message.B) >= transport.LargeMessage
 	c.ranAhead = r.unattended
 	return !r.unattended && (c.gone || late && c.left())
 }

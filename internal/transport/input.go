@@ -20,8 +20,9 @@ const (
 	readChunk = 64 << 10
 	// bulkChunk is the most that one connection reads or writes in one turn.
 	bulkChunk = 256 << 10
-	// A message this far along gets its memory ahead of time, within the limit.
-	largeMessage = 32 << 10
+	// LargeMessage is how far along a message gets its memory ahead of time,
+	// within the limit. From there on it may lie unread, for want of memory.
+	LargeMessage = 32 << 10
 	memoryRetry  = 20 * time.Millisecond
 )
 
@@ -33,7 +34,7 @@ func (c *conn) read() {
 	}
 	have, into := len(c.in.B), c.loop.chunk
 	room := min(cap(c.in.B)-have, c.missing(), bulkChunk)
-	inPlace := have >= largeMessage && room > 0 && c.tls == nil
+	inPlace := have >= LargeMessage && room > 0 && c.tls == nil
 	if inPlace {
 		into = c.in.B[have : have+room]
 	}
@@ -199,7 +200,7 @@ func (c *conn) makeRoom() bool {
 	have := len(c.in.B)
 	length := have + c.missing()
 	need := min(length, have+2*readChunk)
-	if have < largeMessage || need <= cap(c.in.B) {
+	if have < LargeMessage || need <= cap(c.in.B) {
 		return true
 	}
 	e := c.loop.engine
