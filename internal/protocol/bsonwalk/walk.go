@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"math/bits"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
@@ -51,7 +52,10 @@ func (w *Walker) Next() bool {
 	if len(b) == 0 {
 		return false
 	}
-	end := bytes.IndexByte(b[1:], 0) + 1
+	end := shortName(b[1:]) + 1
+	if end == 0 {
+		end = bytes.IndexByte(b[1:], 0) + 1
+	}
 	if end == 0 {
 		return w.fail(errName)
 	}
@@ -67,6 +71,17 @@ func (w *Walker) Next() bool {
 	}
 	w.Key, w.Type, w.Data, w.rest, w.last = b[1:end], t, value[:n], value[n:], b
 	return true
+}
+
+// shortName returns the place of the first zero among eight bytes, or -1. Most names end there, and a call of IndexByte costs more.
+func shortName(b []byte) int {
+	const ones, highBits = 0x0101010101010101, 0x8080808080808080
+	if len(b) >= 8 {
+		if v := binary.LittleEndian.Uint64(b); (v-ones)&^v&highBits != 0 {
+			return bits.TrailingZeros64((v-ones)&^v&highBits) / 8
+		}
+	}
+	return -1
 }
 
 func (w *Walker) fail(err error) bool {

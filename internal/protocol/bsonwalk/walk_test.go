@@ -43,6 +43,19 @@ func TestEveryTypeIsSizedAsTheDriverDoes(t *testing.T) {
 	}
 }
 
+func TestANameOfAnyLengthAndBytesEndsAtItsZero(t *testing.T) {
+	for _, letter := range []byte{1, 'a', 0x80, 0xff} {
+		for length := range 20 {
+			name := string(bytes.Repeat([]byte{letter}, length))
+			for _, element := range [][]byte{bsoncore.AppendNullElement(nil, name), bsoncore.AppendInt64Element(nil, name, 0x0100010001)} {
+				if w := Fields(bsoncore.BuildDocument(nil, element)); !w.Next() || !w.Is(name) || w.Next() || w.Err() != nil {
+					t.Errorf("%x: the name is %x, error %v", element, w.Key, w.Err())
+				}
+			}
+		}
+	}
+}
+
 func TestAValueCutShortIsAnError(t *testing.T) {
 	elements, _ := bsoncore.Document(everyType(t)).Elements()
 	for _, e := range elements {
