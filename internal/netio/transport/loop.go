@@ -6,6 +6,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/panjf2000/gnet/v2"
@@ -22,6 +23,7 @@ type loop struct {
 	mailbox
 	engine *Engine
 	client *gnet.Client
+	idle   idleWait
 
 	// gnet never answers an enrolment that races with its Stop. So each
 	// enrolment holds a read lock, and stop takes the write lock for good.
@@ -29,6 +31,9 @@ type loop struct {
 
 	plain, cipher []byte // scratch space of the TLS record layer
 }
+
+// runningLoops counts those of all engines.
+var runningLoops atomic.Int32
 
 func startLoop(e *Engine) (*loop, error) {
 	l := &loop{engine: e}
@@ -39,6 +44,7 @@ func startLoop(e *Engine) (*loop, error) {
 		return nil, errors.Join(err, l.client.Stop())
 	}
 	l.Post(func() { debug.SetPanicOnFault(true) }) // touching a released block then costs one client
+	runningLoops.Add(1)
 	return l, nil
 }
 
@@ -79,17 +85,23 @@ func (l *loop) stop() {
 	<-done
 	_ = l.client.Stop() // it has logged its own errors
 	l.closeMailbox()
+	runningLoops.Add(-1)
 }
 
 func (l *loop) OnTraffic(g gnet.Conn) gnet.Action {
 	data, _ := g.Next(-1) // all of it, so that gnet never buffers
 	if c, ok := g.Context().(*conn); ok {
-		defer c.contain()
-		c.traffic(data)
+		c.turn(data)
 	} else {
 		l.runTasks()
 	}
+	l.idle.endTurn(l)
 	return gnet.None
+}
+
+func (c *conn) turn(data []byte) {
+	defer c.contain()
+	c.traffic(data)
 }
 
 // OnClose finds no conn behind a socket that this package has closed or parked.

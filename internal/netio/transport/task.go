@@ -43,7 +43,7 @@ func (l *loop) openMailbox() error {
 	defer file.Close()
 	raw, err := net.FileConn(file)
 	if err == nil {
-		err = errors.Join(l.register(raw, &enrolment{open: func(gnet.Conn) {}}), unix.SetNonblock(l.wakeFD, true))
+		err = errors.Join(l.register(raw, &enrolment{open: func(g gnet.Conn) { l.idle.open(g.EventLoop()) }}), unix.SetNonblock(l.wakeFD, true))
 	}
 	if err != nil {
 		l.closeMailbox()
