@@ -31,7 +31,7 @@ func (r *request) acquire(index int) {
 }
 
 func (r *request) claim() pool.Claim {
-	c := pool.Claim{Lane: r.lane(), Since: r.arrived}
+	c := pool.Claim{Lane: r.lane(), Own: r.client == nil, Since: r.arrived}
 	switch kind := r.cmd.Kind; {
 	case c.Lane == pool.LongWait:
 		c.MayBlock = !r.busyCursor || r.cmd.MayStream()

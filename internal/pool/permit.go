@@ -23,7 +23,9 @@ type Claim struct {
 	// or the wait of a cursor that has had no data lately.
 	MayBlock bool
 	App      string
-	Since    time.Duration // orders the claims of one application
+	// Own marks a request of the proxy's. No place is kept for those, so they take none from a lone application.
+	Own   bool
+	Since time.Duration // orders the claims of one application
 }
 
 // app is one application of one user.
@@ -108,9 +110,9 @@ func (m *Member) withinTotal(f *flow, total int) bool {
 
 // flowFor returns the flow in which a claim gets its permit or waits for it.
 func (p *pool) flowFor(claim *Claim) *flow {
-	a := p.apps[claim.App]
-	if a == nil {
-		a = p.addApp(claim.App)
+	a := p.own
+	if !claim.Own {
+		a = p.appNamed(claim.App)
 	}
 	a.requests++
 	a.unusedSince = 0
@@ -124,7 +126,17 @@ func (p *pool) flowFor(claim *Claim) *flow {
 	return &a.flows[claim.Lane][kind]
 }
 
-func (p *pool) addApp(name string) *app {
+func (p *pool) appNamed(name string) *app {
+	a := p.apps[name]
+	if a == nil {
+		a = p.newApp(name)
+		p.apps[name] = a
+		p.member.apps++
+	}
+	return a
+}
+
+func (p *pool) newApp(name string) *app {
 	a := &app{name: name}
 	for lane := range a.flows {
 		for kind := range a.flows[lane] {
@@ -132,14 +144,12 @@ func (p *pool) addApp(name string) *app {
 			f.app, f.queue, f.node.Value = a, &p.queues[lane][kind], f
 		}
 	}
-	p.apps[name] = a
-	p.member.apps++
 	return a
 }
 
 // endRequest undoes flowFor.
 func (p *pool) endRequest(a *app) {
-	if a.requests--; a.requests == 0 && (len(p.apps) > maxRememberedApps || p.closed.Load()) {
+	if a.requests--; a.requests == 0 && a != p.own && (len(p.apps) > maxRememberedApps || p.closed.Load()) {
 		p.forget(a)
 	}
 }

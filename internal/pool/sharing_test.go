@@ -68,6 +68,26 @@ func TestALoneApplicationsReadsMayFillTheLane(t *testing.T) {
 	}
 }
 
+func TestTheProxysOwnRequestsTakeNoPlaceFromALoneApplicationButGoFirst(t *testing.T) {
+	for _, limits := range []Limits{{Max: [lanes]int{20}}, {Total: 24}} {
+		alone := len(holders(newWorld(t, 2, limits, 1).flood(50, 1, Claim{App: "lone"})))
+		w := newWorld(t, 2, limits, 1)
+		w.gets(1, Claim{Own: true})
+		lone := w.flood(50, 1, Claim{App: "lone"})
+		if n := len(holders(lone)); n != alone {
+			t.Errorf("%+v: it has %d places, and %d without the proxy's request", limits, n, alone)
+		}
+		own := w.ask(0, 1, 1, Claim{Own: true})
+		if w.release(lone[0]); own.conn == nil {
+			t.Fatalf("%+v: the first free connection did not go to the proxy's request", limits)
+		}
+		w.member.Drop(user(1))
+		if w.release(own); w.member.apps != 1 {
+			t.Errorf("%+v: %d applications are counted", limits, w.member.apps)
+		}
+	}
+}
+
 func TestAQuietApplicationGoesFirstAndThenKeepsAPlaceForAWhile(t *testing.T) {
 	w := newWorld(t, 2, Limits{Max: [lanes]int{4}}, 1)
 	noisy := w.flood(16, 1, Claim{App: "noisy"})

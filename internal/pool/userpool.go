@@ -14,6 +14,7 @@ type pool struct {
 
 	// Guarded by member.mu.
 	apps    map[string]*app
+	own     *app // the proxy itself, which is not among apps
 	queues  [lanes][2]queue
 	permits [lanes]usage // without the stalled
 	stalled int
@@ -37,6 +38,7 @@ func newPool(m *Member, user User) *pool {
 			q.pool, q.lane, q.mayBlock, q.node.Value = p, lane, kind == 1, q
 		}
 	}
+	p.own = p.newApp("")
 	return p
 }
 
