@@ -40,6 +40,11 @@ const (
 	longestWarmUp = 3
 )
 
+func (s scenario) precisely() scenario {
+	s.precise = true
+	return s
+}
+
 // pace fits the rounds of the flags to the scenario.
 func (s scenario) pace(given settings) settings {
 	if s.precise && given.profile == 0 {

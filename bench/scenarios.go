@@ -36,8 +36,8 @@ var scenarios = []scenario{
 		// The second says whether the first was measured with the proxy's number on each insert.
 		targets: []target{atMost(1.15, cpu, haproxy), {metric: numbered, of: mongoroute.name, limit: 100, floor: true}},
 	},
-	bulk("reply-1mb", "1 MB replies", load{clients: 4, work: find(1_000_000)}),
-	bulk("reply-16mb", "16 MB replies", load{clients: 2, work: find(16_000_000)}),
+	bulk("reply-1mb", "1 MB replies", load{clients: 4, work: find(1_000_000)}).precisely(),
+	bulk("reply-16mb", "16 MB replies", load{clients: 2, work: find(16_000_000)}).precisely(),
 	bulk("batch-40mb", "40 MB insert batches", load{clients: 2, work: insert(400, 100_000, true)}),
 	compressedLoad(),
 	// At two descriptors a client, HAProxy would need an open-file limit above 30,000 for the second.
@@ -69,19 +69,19 @@ var scenarios = []scenario{
 	manyUsers(),
 	{
 		name: "mongod-64", title: "Point find, real mongod, 64 clients",
-		upstream: realMongod, contenders: threeWays, stretch: serverRounds, warmUp: time.Second,
+		upstream: realMongod, contenders: threeWays, stretch: serverRounds, precise: true, warmUp: time.Second,
 		measure: steady(load{clients: 64, work: find(smallDocument)}),
 		columns: latencyColumns, plot: rate,
 		targets: []target{atLeast(1, rate, haproxy), atMost(1, p99, direct)},
 	},
 	{
 		name: "mongod-4000", title: "Point find, real mongod, 4,000 clients",
-		upstream: realMongod, contenders: threeWays, files: 2 * 4_000, stretch: veryLongRounds,
+		upstream: realMongod, contenders: threeWays, files: 2 * 4_000, stretch: veryLongRounds, precise: true,
 		measure: steady(load{clients: 4_000, work: find(smallDocument)}),
 		columns: latencyColumns, plot: rate,
 		targets: []target{atLeast(1.4, rate, direct), atMost(0.25, p99, direct)},
 	},
-	poolSizes("reads", "Point find", realMongod, find(smallDocument)),
+	poolSizes("reads", "Point find", realMongod, find(smallDocument)).precisely(),
 	bystander(),
 	exactlyOnceCost(),
 	wrapCost("wrap", "with documents of their own", 16),
