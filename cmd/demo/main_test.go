@@ -11,14 +11,15 @@ import (
 	"github.com/mongoroute/mongoroute/test/mongotest"
 )
 
-// interrupter presses Ctrl-C as soon as the demo offers that.
+// interrupter presses Ctrl-C as soon as the demo prints a certain text.
 type interrupter struct {
 	bytes.Buffer
+	at        string
 	interrupt func()
 }
 
 func (r *interrupter) Write(line []byte) (int, error) {
-	if bytes.Contains(line, []byte("Ctrl-C")) {
+	if bytes.Contains(line, []byte(r.at)) {
 		r.interrupt()
 	}
 	return r.Buffer.Write(line)
@@ -32,7 +33,7 @@ func TestTheDemoShowsRequestsOnEachMemberAndCleansUpOnCtrlC(t *testing.T) {
 	defer port.Close()
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
-	out := interrupter{interrupt: interrupt}
+	out := interrupter{at: "Ctrl-C", interrupt: interrupt}
 	if err := run(ctx, settings{listen: port.Address}, narrator{&out}); err != nil {
 		t.Fatalf("%v, after:\n%s", err, &out)
 	}
@@ -60,15 +61,18 @@ func TestTheDemoShowsRequestsOnEachMemberAndCleansUpOnCtrlC(t *testing.T) {
 	}
 }
 
-func TestTheDemoMovesOffATakenPort(t *testing.T) {
+func TestTheDemoMovesOffATakenPortAndCleansUpInTheMiddleOfTheShow(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer taken.Close()
-	var out bytes.Buffer
-	err = run(t.Context(), settings{listen: taken.Addr().String(), exit: true}, narrator{&out})
-	if err != nil || !strings.Contains(out.String(), "is taken") || strings.Contains(out.String(), "mongodb://"+taken.Addr().String()) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	out := interrupter{at: "zone a, primary", interrupt: interrupt}
+	err = run(ctx, settings{listen: taken.Addr().String()}, narrator{&out})
+	shown := regexp.MustCompile(`(?s)is taken.*zone a, primary.*removed their data`).Match(out.Bytes())
+	if err != nil || !shown || strings.Contains(out.String(), "mongoroute on "+taken.Addr().String()) {
 		t.Errorf("got %v, after:\n%s", err, &out)
 	}
 }

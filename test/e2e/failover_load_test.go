@@ -48,7 +48,7 @@ func TestClientsUnderLoadSeeNoFailover(t *testing.T) {
 				must(t, m.Stop())
 				set.elect(t, set.others(m)...)
 				load.advance()
-				must(t, m.Start(t.Context()))
+				load.boot(m)
 				must(t, set.WaitHealthy(t.Context()))
 			}
 			load.check()
@@ -129,6 +129,14 @@ func (l *failoverLoad) advance() {
 		must(l.t, clients.Advance())
 	}
 	l.ledger.advance()
+}
+
+func (l *failoverLoad) boot(m *mongotest.Server) {
+	l.t.Helper()
+	for _, clients := range l.traffic {
+		defer clients.Rest()()
+	}
+	must(l.t, m.Start(l.t.Context()))
 }
 
 func (l *failoverLoad) check() {

@@ -105,6 +105,14 @@ func TestTheRunbookCausesNoError(t *testing.T) {
 			l.advance()
 		}
 	}
+	restart := func(m *mongotest.Server) {
+		must(t, m.Stop())
+		advance()
+		for _, l := range loads {
+			defer l.load.Rest()()
+		}
+		must(t, m.Start(t.Context()))
+	}
 
 	old := set.primary(t)
 	for _, m := range append(set.others(old), old) {
@@ -112,7 +120,7 @@ func TestTheRunbookCausesNoError(t *testing.T) {
 			r.run("switchover --freeze 10m")
 		}
 		r.run("exclude db2:27017 --timeout 10m", "db2:27017", m.Address)
-		must(t, m.Restart(t.Context()))
+		restart(m)
 		set.settle(t)
 		r.run("include db2:27017", "db2:27017", m.Address)
 		advance()

@@ -79,6 +79,9 @@ func StartCounters(ctx context.Context, collection *mongo.Collection, count int)
 // Advance waits until every client has sent a further write and had it acknowledged.
 func (t *Counters) Advance() error { return t.load.Advance() }
 
+// Rest is that of a Load.
+func (t *Counters) Rest() (resume func()) { return t.load.Rest() }
+
 // Stop lets each client have its last reply, and checks the counters.
 func (t *Counters) Stop(ctx context.Context) (Result, error) {
 	if err := t.load.Stop(); err != nil {

@@ -42,6 +42,7 @@ type Load struct {
 	group   *errgroup.Group
 	clients []running
 	stopped atomic.Bool
+	resting atomic.Bool
 }
 
 type running struct {
@@ -88,6 +89,12 @@ func (l *Load) Advance() error {
 	return err
 }
 
+// Rest has the clients begin no job until resume is called. On two cores, a server takes ten times as long to boot beside them.
+func (l *Load) Rest() (resume func()) {
+	l.resting.Store(true)
+	return func() { l.resting.Store(false) }
+}
+
 // Stop lets each client finish the job that it has begun. It returns the error that ended the load, if one did.
 func (l *Load) Stop() error {
 	l.stopped.Store(true)
@@ -105,6 +112,9 @@ func (l *Load) repeat(c running) error {
 			order = c.Order(len(c.Jobs))
 		}
 		for _, i := range order {
+			for l.resting.Load() {
+				time.Sleep(pause)
+			}
 			if l.stopped.Load() || l.ctx.Err() != nil {
 				return nil
 			}

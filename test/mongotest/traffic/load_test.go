@@ -52,3 +52,17 @@ func TestATimeoutCancelsAJobAndSetsNoDeadline(t *testing.T) {
 		}
 	})
 }
+
+func TestARestingLoadBeginsNoJobUntilItIsResumed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := Start(t.Context(), Client{Jobs: []Job{{"read", always(nil)}}, Pause: time.Second})
+		resume := l.Rest()
+		if l.Advance() == nil {
+			t.Error("it went on")
+		}
+		resume()
+		if err := errors.Join(l.Advance(), l.Stop()); err != nil {
+			t.Error(err)
+		}
+	})
+}
