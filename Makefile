@@ -1,6 +1,7 @@
-GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT_DIR := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI_LINT_VERSION)
-GOLANGCI_LINT ?= $(GOLANGCI_LINT_DIR)/golangci-lint
+GOLANGCI_LINT ?= $(GOLANGCI_LINT_DIR)/bin/golangci-lint
+CONDA ?= $(or $(shell command -v micromamba || command -v mamba || command -v conda),$(error put micromamba, mamba or conda on PATH))
 GOTESTSUM_VERSION := v1.13.0
 GOTESTSUM_DIR := $(CURDIR)/.tools/gotestsum-$(GOTESTSUM_VERSION)
 GOTESTSUM ?= $(GOTESTSUM_DIR)/gotestsum
@@ -28,7 +29,7 @@ dist:
 test: export PATH := $(PATH):$(CURDIR)/.tools/promtool/bin
 test: tools $(GOTESTSUM)
 	go test -count=1 -run 'Allocates|UnderFaults' ./proxy ./internal/forward
-	$(GOTESTSUM) --format-hide-empty-pkg -- -race -count=1 -parallel=4 -timeout=15m $(ARGS) ./test/e2e ./...
+	CGO_ENABLED=1 $(GOTESTSUM) --format-hide-empty-pkg -- -race -count=1 -parallel=4 -timeout=15m $(ARGS) ./test/e2e ./...
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run --allow-parallel-runners ./...
@@ -54,8 +55,8 @@ soak:
 bench: build
 	go run ./bench $(ARGS)
 
-$(GOLANGCI_LINT_DIR)/golangci-lint:
-	GOBIN="$(GOLANGCI_LINT_DIR)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+$(GOLANGCI_LINT_DIR)/bin/golangci-lint:
+	$(CONDA) create -y -q -p "$(GOLANGCI_LINT_DIR)" --override-channels -c conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION)
 
 $(GOTESTSUM_DIR)/gotestsum:
 	GOBIN="$(GOTESTSUM_DIR)" go install gotest.tools/gotestsum@$(GOTESTSUM_VERSION)

@@ -93,7 +93,9 @@ func metricSeries() []string {
 
 func (s *surface) addPackages(t *testing.T, names ...string) {
 	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
-		file, err := exec.CommandContext(t.Context(), "go", "list", "-export", "-f", "{{.Export}}", path).Output()
+		list := exec.CommandContext(t.Context(), "go", "list", "-export", "-f", "{{.Export}}", path)
+		list.Env = append(list.Environ(), "CGO_ENABLED=0") // as a release is built
+		file, err := list.Output()
 		if err != nil {
 			return nil, err
 		}
