@@ -89,7 +89,7 @@ func (l *Load) Advance() error {
 	return err
 }
 
-// Rest has the clients begin no job until resume is called. On two cores, a server takes ten times as long to boot beside them.
+// Rest has the clients begin no job until resume is called. It leaves the CPU to a server that boots.
 func (l *Load) Rest() (resume func()) {
 	l.resting.Store(true)
 	return func() { l.resting.Store(false) }
