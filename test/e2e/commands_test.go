@@ -121,9 +121,16 @@ func TestACommitIsRecoveredForADriverThatKeepsNoToken(t *testing.T) {
 	}
 
 	x := c.openTransaction(0)
-	router := cluster.Mongos[slices.IndexFunc(cluster.Mongos, func(m *mongotest.Server) bool {
-		return number(t, a.direct(m).ok("serverStatus", 1).Lookup("transactions").Document(), "totalStarted") == 1
-	})]
+	// A router's counts of transactions include its own, so this one is found by its session.
+	routers := slices.DeleteFunc(slices.Clone(cluster.Mongos), func(m *mongotest.Server) bool {
+		return len(batch(t, a.direct(m).on("admin").ok("aggregate", 1, "cursor", doc(), "pipeline", bson.A{
+			doc("$currentOp", doc("allUsers", true, "idleSessions", true, "localOps", true)), doc("$match", doc("lsid.id", x.lsid[0].Value)),
+		}))) == 0
+	})
+	if len(routers) != 1 {
+		t.Fatalf("%d routers have the transaction, want 1", len(routers))
+	}
+	router := routers[0]
 	release := keepReplies(t, shard)
 	c.on("admin").send(failoverMajority(x.with("commitTransaction", 1))...)
 	awaitCount(t, "committed increments", 1, func() int { return a.direct(shard).value(0) })
