@@ -10,7 +10,8 @@ import (
 	"github.com/mongoroute/mongoroute/test/mongotest"
 )
 
-const replayAll = "replay: {transactions: true, cursors: true, writes: true}"
+// A write that passed the default maxWriteTime, in a stall or on a busy machine, would lose its protection.
+const replayAll = "replay: {transactions: true, cursors: true, writes: true, maxWriteTime: 1m}"
 
 // startReplaying returns a proxy in front of numbered(n), which every member has.
 func startReplaying(t *testing.T, set failoverSet, n int, cluster ...string) *app {
@@ -52,7 +53,8 @@ func hang(t *testing.T, server *mongotest.Server, failPoint string, data bson.D,
 	return func() { must(t, server.FailPoint(t.Context(), failPoint, "off", nil)) }
 }
 
-// stall keeps the proxy's next command of one name from running on server, until the server interrupts it.
+// stall delays the proxy's next command of one name on server. No step-down ends the delay, so it
+// has a fixed length, and a test's result must also hold if the command runs before the fault.
 func (a *app) stall(server *mongotest.Server, command string, start func()) {
 	a.t.Helper()
 	needsServer(a.t, 5, 0)
@@ -60,6 +62,16 @@ func (a *app) stall(server *mongotest.Server, command string, start func()) {
 		"data", doc("failCommands", bson.A{command}, "appName", a.db, "blockConnection", true, "blockTimeMS", 3000)))
 	start()
 	must(a.t, server.Admin(a.t.Context(), doc("waitForFailPoint", "failCommand", "timesEntered", before+1, "maxTimeMS", forever)))
+}
+
+// awaitIncrements waits until each member has n documents that were incremented once.
+func (a *app) awaitIncrements(n int, members []*mongotest.Server) {
+	a.t.Helper()
+	for _, m := range members {
+		awaitCount(a.t, "copies", n, func() int {
+			return number(a.t, a.direct(m).ok("count", coll, "query", doc("v", 1), "$readPreference", prefer("nearest")), "n")
+		})
+	}
 }
 
 func transient(t *testing.T, reply bson.Raw, says string) {
@@ -131,11 +143,7 @@ func replayAfterACommit(t *testing.T, set failoverSet) {
 	x := c.openTransaction(0)
 	keepReplies(t, old)
 	c.on("admin").send(x.with("commitTransaction", 1)...)
-	for _, m := range set.others(old) {
-		awaitCount(t, "copies", 1, func() int {
-			return number(t, a.direct(m).ok("count", coll, "query", doc("v", 1), "$readPreference", prefer("nearest")), "n")
-		})
-	}
+	a.awaitIncrements(1, set.others(old))
 	old.Kill()
 	set.elect(t, set.others(old)...)
 	accepted(t, c.reply())

@@ -15,6 +15,7 @@ import (
 func TestReplayOfWrites(t *testing.T) {
 	failoverCases(t, 3, mongotest.Options{}, []failoverCase{
 		{"one that is cut off is applied once", eachFault(replayWrite)},
+		{"a step-down before its commit is acknowledged", replayWriteAfterItsCommit},
 		{"an index build goes on", replayIndexBuild},
 	})
 }
@@ -31,6 +32,21 @@ func replayWrite(t *testing.T, set failoverSet, lose func()) {
 	equal(t, "updated", number(t, accepted(t, updater.reply()), "nModified"), 4)
 	equal(t, "deleted", number(t, accepted(t, deleter.reply()), "n"), 2)
 	equal(t, "documents, and those changed once", fmt.Sprint(updater.count(), updater.count("v", 1)), "4 4")
+}
+
+func replayWriteAfterItsCommit(t *testing.T, set failoverSet) {
+	a := startReplaying(t, set, 4)
+	c, old := a.dial(), set.primary(t)
+	// A member that does not copy keeps the write concern unmet, and leaves the other as the successor.
+	behind, successor := set.others(old)[0], set.others(old)[1]
+	stopCopying(t, behind, old)
+	c.send(everywhere(failoverIncrementAll())...)
+	a.awaitIncrements(4, []*mongotest.Server{successor})
+	set.stepDown(t)
+	must(t, behind.FailPoint(t.Context(), "stopReplProducer", "off", nil))
+	equal(t, "nModified", number(t, accepted(t, c.reply()), "nModified"), 4)
+	equal(t, "documents changed once", c.count("v", 1), 4)
+	equal(t, "replays", a.replays("write", "replayed"), 1)
 }
 
 func replayIndexBuild(t *testing.T, set failoverSet) {
