@@ -52,6 +52,6 @@ func TestAWriteIsDroppedIfItsClientsLeavingLayUnreadBehindIt(t *testing.T) {
 	c.send(insertOf(doc("pad", strings.Repeat("x", 70_000)))...) // more than the proxy reads ahead
 	must(t, c.conn.CloseWrite())
 	s.do("resume")
-	c.leave()
+	secureClosed(c)
 	equal(t, "documents", s.dial().count(), 1)
 }
