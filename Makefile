@@ -24,12 +24,10 @@ dist:
 
 # The test of allocations and the simulation are built only without the race detector.
 # gotestsum ends with each test that was skipped or failed, and its reason.
-# -count=1, because go test's cache cannot see the binary and the servers that the tests run.
-# -parallel, because those tests often wait for other processes. They take longest, so they start first.
 test: export PATH := $(PATH):$(CURDIR)/.tools/promtool/bin
 test: tools $(GOTESTSUM)
 	go test -count=1 -run 'Allocates|UnderFaults' ./proxy ./internal/forward
-	CGO_ENABLED=1 $(GOTESTSUM) --format-hide-empty-pkg -- -race -count=1 -parallel=4 -timeout=15m $(ARGS) ./test/e2e ./...
+	$(GOTESTSUM) --format-hide-empty-pkg --raw-command -- scripts/test-race $(ARGS)
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run --allow-parallel-runners ./...

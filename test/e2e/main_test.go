@@ -8,6 +8,7 @@ package e2e
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -43,6 +44,7 @@ var (
 var started sync.Map // its keys are the shared deployments to close
 
 func TestMain(m *testing.M) {
+	flag.BoolVar(&mongotest.RaceProxy, "proxy.race", false, "build the proxy with the race detector")
 	code := m.Run()
 	for deployment := range started.Range {
 		if err := deployment.(io.Closer).Close(); err != nil {

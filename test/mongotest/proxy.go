@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -73,14 +74,17 @@ func (p *Proxy) Close() error {
 	return errors.Join(err, p.release())
 }
 
+// RaceProxy has BuildProxy use the race detector even if this process lacks it.
+var RaceProxy bool
+
 // BuildProxy builds mongoroute once for this process, with the race detector if
 // this process has it, and returns its path.
 func BuildProxy() (string, error) { return buildOnce() }
 
 var buildOnce = sync.OnceValues(func() (string, error) {
-	name, args := "mongoroute", []string{"build", "-buildvcs=false"}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		name, args = "mongoroute-race", append(args, "-race")
+	name, args, env := "mongoroute", []string{"build", "-buildvcs=false"}, os.Environ()
+	if info, ok := debug.ReadBuildInfo(); RaceProxy || ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		name, args, env = "mongoroute-race", append(args, "-race"), append(env, "CGO_ENABLED=1")
 	}
 	root, err := Root()
 	if err != nil {
@@ -94,6 +98,6 @@ var buildOnce = sync.OnceValues(func() (string, error) {
 	// Not in .tools, which several checkouts may share.
 	path := filepath.Join(root, "bin", "test", name)
 	build := exec.Command("go", append(args, "-o", path, "./cmd/mongoroute")...)
-	build.Dir = root
+	build.Dir, build.Env = root, env
 	return path, run(build)
 })
