@@ -22,12 +22,10 @@ install:
 dist:
 	scripts/dist "$(VERSION)" $(TARGETS)
 
-# The test of allocations and the simulation are built only without the race detector.
 # gotestsum ends with each test that was skipped or failed, and its reason.
 test: export PATH := $(PATH):$(CURDIR)/.tools/promtool/bin
 test: tools $(GOTESTSUM)
-	go test -count=1 -run 'Allocates|UnderFaults' ./proxy ./internal/forward
-	$(GOTESTSUM) --format-hide-empty-pkg --raw-command -- scripts/test-race $(ARGS)
+	$(GOTESTSUM) --format-hide-empty-pkg --raw-command -- scripts/test $(ARGS)
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run --allow-parallel-runners ./...
