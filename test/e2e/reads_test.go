@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"errors"
+	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -280,12 +281,14 @@ func readsKeepToMaxLag(t *testing.T, set failoverSet) {
 	c, primary := a.dial(), set.primary(t)
 	stuck, sound := set.others(primary)[0], set.others(primary)[1]
 	awaitReadsOn := func(want ...*mongotest.Server) {
-		await(t, "reads to settle", func() bool {
+		t.Helper()
+		mongotest.Eventually(t, "reads to settle", func(context.Context) error {
 			served := map[string]bool{}
 			for range 30 {
 				served[c.explainedBy()] = true
 			}
-			return len(served) == len(want) && served[want[0].Address] && served[want[len(want)-1].Address]
+			settled := len(served) == len(want) && served[want[0].Address] && served[want[len(want)-1].Address]
+			return secureUnless(settled, "served by %v, want %v", served, want)
 		})
 	}
 	awaitReadsOn(stuck, sound)

@@ -38,8 +38,12 @@ func secureLoginBurst(t *testing.T, _ failoverSet, d *secureDeployment) {
 		must(t, err)
 		return number(t, status, "metrics", "commands", "usersInfo", "total")
 	}
-	// A newer server counts its own first reading of the look-up account as a usersInfo.
+	// A newer server counts its own first reading of each account as a usersInfo, the look-up account's too.
 	refusedWith(t, secureUserOf(a.db, "nobody", "p").logIn(a.dial()), secureCodeFailed)
+	other := d.startProxy(t, proxyOptions{plain: true})
+	for _, user := range users {
+		accepted(t, user.logIn(other.dial()))
+	}
 	before, began := lookUps(), time.Now()
 	var logins []*secureLogin
 	for i := range 100 {

@@ -39,10 +39,14 @@ func TestSecureAMechanismThatIsTurnedOffIsNeitherOfferedNorTaken(t *testing.T) {
 	must(t, server.Start(t.Context()))
 
 	a, u := startProxy(t, proxyOptions{uri: server.URI(), db: db}), secureUserOf(db, "app", passwordMarker)
-	for _, c := range []*client{a.direct(server), a.dial()} {
+	directCode := secureCodeMechanism
+	if !serverAtLeast(t, 5, 1) { // which does not say why
+		directCode = secureCodeFailed
+	}
+	for c, code := range map[*client]int{a.direct(server): directCode, a.dial(): secureCodeMechanism} {
 		offered := c.on("admin").ok("isMaster", 1, "saslSupportedMechs", db+".app").Lookup("saslSupportedMechs")
 		equal(t, "mechanisms", offered.String(), `["`+secureSHA256+`"]`)
-		refusedWith(t, u.begin(c, secureStyle{mechanism: secureSHA1}).finish(), secureCodeMechanism)
+		refusedWith(t, u.begin(c, secureStyle{mechanism: secureSHA1}).finish(), code)
 		accepted(t, u.logIn(c))
 		c.count()
 	}

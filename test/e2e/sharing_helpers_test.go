@@ -93,6 +93,11 @@ func (j *jam) block(n int, send func(*client)) {
 // blockWrites returns once each write is at the server, or queues for a place that it may not have.
 func (j *jam) blockWrites(n int, write []any) {
 	j.t.Helper()
+	// Clients are not read in the order in which they sent, so those that are to queue wait until the places are taken.
+	if free := j.writePlaces - len(j.blocked); 0 < free && free < n {
+		j.blockWrites(free, write)
+		n -= free
+	}
 	j.block(n, func(c *client) { c.send(write...) })
 	j.awaitWrites()
 }
@@ -110,7 +115,9 @@ func (j *jam) awaitWrites() {
 
 func (j *jam) runningWrites() int {
 	j.t.Helper()
-	return len(j.operations(j.server, "appName", j.db, "active", true, "$or", bson.A{doc("op", "update"), doc("command.insert", coll)}))
+	// An old server shows a transaction's first write as the query for its session's record.
+	writes := bson.A{doc("op", "update"), doc("command.insert", coll), doc("command.find", "transactions")}
+	return len(j.operations(j.server, "appName", j.db, "active", true, "$or", writes))
 }
 
 func (j *jam) awaitQueued(want int) {
