@@ -71,7 +71,7 @@ func reloadQuietly(t *testing.T, set failoverSet) {
 	a := startProxy(t, proxyOptions{uri: set.URI() + longTimeouts, admin: true})
 	for _, m := range set.Members() {
 		await(t, "the first lines about "+m.Address, func() bool {
-			return regexp.MustCompile(m.Address + `.*RS(Primary|Secondary)`).MatchString(a.proxy.Log())
+			return regexp.MustCompile(m.Address + ` (is now )?RS(Primary|Secondary)`).MatchString(a.proxy.Log())
 		})
 	}
 	before := len(a.proxy.Log())
