@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -286,13 +285,12 @@ func readsKeepToMaxLag(t *testing.T, set failoverSet) {
 	}
 	awaitReadsOn := func(want ...*mongotest.Server) {
 		t.Helper()
-		mongotest.Eventually(t, "reads to settle", func(context.Context) error {
+		await(t, "reads to settle", func() bool {
 			served := map[string]bool{}
 			for range 30 {
 				served[c.explainedBy()] = true
 			}
-			settled := len(served) == len(want) && served[want[0].Address] && served[want[len(want)-1].Address]
-			return secureUnless(settled, "served by %v, want %v", served, want)
+			return len(served) == len(want) && served[want[0].Address] && served[want[len(want)-1].Address]
 		})
 	}
 	awaitReadsOn(stuck, sound)
