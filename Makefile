@@ -27,6 +27,9 @@ test: export PATH := $(PATH):$(CURDIR)/.tools/promtool/bin
 test: tools $(GOTESTSUM)
 	$(GOTESTSUM) --format-hide-empty-pkg --raw-command -- scripts/test $(ARGS)
 
+# The linter's cache keeps each finding's absolute path. Shared between checkouts, it would look
+# for nolint comments in another one, and report what they excuse once that one is gone.
+lint: export GOLANGCI_LINT_CACHE ?= $(CURDIR)/.tools/golangci-lint-cache
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run --allow-parallel-runners ./...
 
