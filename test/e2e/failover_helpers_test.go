@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -149,15 +150,20 @@ func (s failoverSet) freeze(t *testing.T) (thaw func()) {
 // stopCopying holds until the fail point stopReplProducer is turned off.
 func stopCopying(t *testing.T, secondary, primary *mongotest.Server) {
 	t.Helper()
-	pause := doc("configureFailPoint", "stopReplProducer", "mode", "alwaysOn")
-	before := failoverTimesEntered(t, secondary, pause)
-	await(t, "a secondary to stop copying", func() bool {
+	before := failoverTimesEntered(t, secondary, doc("configureFailPoint", "stopReplProducer", "mode", "alwaysOn"))
+	mongotest.Eventually(t, "a secondary to stop copying", func(ctx context.Context) error {
 		must(t, primary.Admin(t.Context(), doc("appendOplogNote", 1, "data", doc("n", 1), "writeConcern", doc("w", 1))))
-		return failoverTimesEntered(t, secondary, pause) > before
+		return waitForFailPoint(ctx, secondary, "stopReplProducer", before, 200*time.Millisecond)
 	})
 }
 
+// waitForFailPoint returns once a fail point has been met more often than before.
+func waitForFailPoint(ctx context.Context, server *mongotest.Server, name string, before int, limit time.Duration) error {
+	return server.Admin(ctx, doc("waitForFailPoint", name, "timesEntered", before+1, "maxTimeMS", limit.Milliseconds()))
+}
+
 // failoverTimesEntered configures a fail point, and returns how often it has ever been met.
+// It is not for polling: the fail point is off while it is configured, and what it held may go on.
 func failoverTimesEntered(t *testing.T, server *mongotest.Server, configure bson.D) int {
 	t.Helper()
 	reply, err := server.Command(t.Context(), "admin", configure)
@@ -165,7 +171,7 @@ func failoverTimesEntered(t *testing.T, server *mongotest.Server, configure bson
 	return number(t, reply, "count")
 }
 
-// settle waits until every member has all writes, so that any could be elected.
+// settle waits until every member has all writes, from the primary itself, so that any could be elected.
 // Under load, on a busy machine, one that is behind may never catch up.
 func (s failoverSet) settle(t *testing.T) {
 	t.Helper()
@@ -178,9 +184,24 @@ func (s failoverSet) settle(t *testing.T) {
 		if err == nil && has(reply, "writeConcernError") {
 			err = errors.New(reply.String())
 		}
-		return err
+		return errors.Join(err, s.unchain(ctx, primary))
 	})
 	must(t, s.WaitHealthy(t.Context()))
+}
+
+// unchain redirects each secondary that copies from another, and fails if there was one.
+// After an election on MongoDB 4.2 that goes on, whatever the set's config says.
+func (s failoverSet) unchain(ctx context.Context, primary *mongotest.Server) error {
+	for _, m := range s.others(primary) {
+		status, err := m.Command(ctx, "admin", doc("replSetGetStatus", 1))
+		if err != nil {
+			return err
+		}
+		if source := text(status, "syncSourceHost"); source != "" && source != primary.Address {
+			return errors.Join(fmt.Errorf("%s copies from %s", m.Address, source), m.Admin(ctx, doc("replSetSyncFrom", primary.Address)))
+		}
+	}
+	return nil
 }
 
 // block makes other writers of one document wait, until the primary changes.

@@ -163,7 +163,7 @@ func TestGetLastErrorWaitsForTheJournal(t *testing.T) {
 	c.confirm("j", true)
 	const pause = "pauseJournalFlusherBeforeFlush"
 	before := failoverTimesEntered(t, server, doc("configureFailPoint", pause, "mode", "alwaysOn"))
-	must(t, server.Admin(t.Context(), doc("waitForFailPoint", pause, "timesEntered", before+1, "maxTimeMS", stepTimeout.Milliseconds())))
+	must(t, waitForFailPoint(t.Context(), server, pause, before, stepTimeout))
 
 	c.insert(0, doc("_id", 1))
 	c.confirm()

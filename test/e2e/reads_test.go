@@ -279,10 +279,6 @@ func readsKeepToMaxLag(t *testing.T, set failoverSet) {
 	a := startReading(t, set, proxyOptions{listener: "readPreference: {mode: secondaryPreferred, maxLag: 1s}"})
 	c, primary := a.dial(), set.primary(t)
 	stuck, sound := set.others(primary)[0], set.others(primary)[1]
-	// After an election on 4.2, one secondary may go on copying from the other.
-	if text(a.direct(sound).on("admin").ok("replSetGetStatus", 1), "syncSourceHost") == stuck.Address {
-		stuck, sound = sound, stuck
-	}
 	awaitReadsOn := func(want ...*mongotest.Server) {
 		t.Helper()
 		await(t, "reads to settle", func() bool {

@@ -46,10 +46,9 @@ func eachFault(run func(t *testing.T, set failoverSet, lose func())) func(*testi
 // hang stops a server's commands at a fail point. It returns once the command that start sends is there.
 func hang(t *testing.T, server *mongotest.Server, failPoint string, data bson.D, start func()) (release func()) {
 	t.Helper()
-	on := doc("configureFailPoint", failPoint, "mode", "alwaysOn", "data", data)
-	before := failoverTimesEntered(t, server, on)
+	before := failoverTimesEntered(t, server, doc("configureFailPoint", failPoint, "mode", "alwaysOn", "data", data))
 	start()
-	await(t, "a command to reach "+failPoint, func() bool { return failoverTimesEntered(t, server, on) > before })
+	must(t, waitForFailPoint(t.Context(), server, failPoint, before, stepTimeout))
 	return func() { must(t, server.FailPoint(t.Context(), failPoint, "off", nil)) }
 }
 
@@ -61,7 +60,7 @@ func (a *app) stall(server *mongotest.Server, command string, start func()) {
 	before := failoverTimesEntered(a.t, server, doc("configureFailPoint", "failCommand", "mode", doc("times", 1),
 		"data", doc("failCommands", bson.A{command}, "appName", a.db, "blockConnection", true, "blockTimeMS", 3000)))
 	start()
-	must(a.t, server.Admin(a.t.Context(), doc("waitForFailPoint", "failCommand", "timesEntered", before+1, "maxTimeMS", forever)))
+	must(a.t, waitForFailPoint(a.t.Context(), server, "failCommand", before, stepTimeout))
 }
 
 // awaitIncrements waits until each member has n documents that were incremented once.
