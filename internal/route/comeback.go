@@ -10,8 +10,9 @@ import (
 
 // ComebackPause is how long a primary whose step-down has failed gets no writes.
 // One that is shutting down tries to step down first. If no secondary catches up,
-// it says that it is the primary again, and a moment later interrupts all work.
-const ComebackPause = 500 * time.Millisecond
+// it says that it is the primary again, and then interrupts all work. MongoDB 8.0
+// does that at once, but 5.0 first waits for a thread that wakes once a second.
+const ComebackPause = 1500 * time.Millisecond
 
 // Comeback follows one member's descriptions.
 type Comeback struct {
