@@ -40,8 +40,9 @@ func jamIdleStreams(t *testing.T, _ failoverSet, j *jam) {
 	j.awaitRunning(j.server, "getMore", 1)
 
 	// No idle stream's turn ends, so a busy one that waited for that would wait for ever.
-	const holdGetMore = "waitAfterPinningCursorBeforeGetMoreBatch"
-	must(t, j.server.FailPoint(t.Context(), holdGetMore, "alwaysOn", doc("nss", j.db+".idle")))
+	// On 4.2 the fail points that take a lock leave the getMore with one that it cannot yield, so it sees no new event.
+	const holdGetMore = "waitWithPinnedCursorDuringGetMoreBatch"
+	must(t, j.server.FailPoint(t.Context(), holdGetMore, "alwaysOn", doc("nss", j.db+".idle", "shouldNotdropLock", true)))
 	endTurns := func() { must(t, j.server.FailPoint(context.Background(), holdGetMore, "off", nil)) }
 	t.Cleanup(endTurns)
 	idle := make([]changeStream, idleStreams)
@@ -50,6 +51,9 @@ func jamIdleStreams(t *testing.T, _ failoverSet, j *jam) {
 		idle[i].ask()
 	}
 	j.awaitQueued(idleStreams + 1 - places)
+	await(t, "idle streams to be held", func() bool {
+		return len(j.operations(j.server, "ns", j.db+".idle", "$or", bson.A{doc("failpointMsg", holdGetMore), doc("msg", holdGetMore)})) >= places-1
+	})
 
 	bystander := j.join()
 	bystander.readsGoOn()
