@@ -14,13 +14,16 @@ const (
 	leastShare = 0.1
 	// A member is slow once it takes twice as long as another, and this much more.
 	slack = time.Millisecond
+	// forgetAfter is how long a member's typical time stands with no read. It must outlast a slow read.
+	forgetAfter = 10 * time.Second
 )
 
 // Pace is how much of the reads a member is fit for. The zero value is all.
 type Pace struct {
-	typical time.Duration // follows the median of its reads' times, which a few long ones do not move
-	sampled bool
-	warmth  float64 // 0 unless it is warming up
+	typical   time.Duration // follows the median of its reads' times, which a few long ones do not move
+	sampled   bool          // since the last tick
+	sampledAt time.Duration
+	warmth    float64 // 0 unless it is warming up
 
 	process bson.ObjectID
 	cold    bool // it has been out of service
@@ -58,7 +61,9 @@ func (p *Pace) Observe(s *sdam.Server, now time.Duration) {
 
 // Tick is called every so often.
 func (p *Pace) Tick(now, warmUp time.Duration) {
-	if !p.sampled {
+	if p.sampled {
+		p.sampledAt = now
+	} else if now-p.sampledAt >= forgetAfter {
 		p.typical -= p.typical / 8
 	}
 	if p.sampled = false; now-p.started >= warmUp {

@@ -72,6 +72,8 @@ func TestLagIsTheAgeOfTheOldestMissingWrite(t *testing.T) {
 	}
 }
 
+const tick = 250 * time.Millisecond
+
 func TestASlowMemberKeepsLessAndAFewLongReadsDoNotMakeItSlow(t *testing.T) {
 	var fast, slow, mixed Pace
 	for i := range 200 {
@@ -84,11 +86,28 @@ func TestASlowMemberKeepsLessAndAFewLongReadsDoNotMakeItSlow(t *testing.T) {
 	if got := slow.Keeps(&fast); got < 0.15 || got > 0.25 || fast.Keeps(&slow) < 1 || mixed.Keeps(&fast) < 1 {
 		t.Errorf("they keep %v, %v and %v", got, fast.Keeps(&slow), mixed.Keeps(&fast))
 	}
-	for range 20 {
-		slow.Tick(0, 0)
+	for now := time.Duration(0); now < 15*time.Second; now += tick {
+		slow.Tick(now, 0)
 	}
 	if got := slow.Keeps(&fast); got < 1 {
 		t.Errorf("with no reads, it still keeps %v", got)
+	}
+}
+
+func TestASlowMemberKeepsLessThoughItsReadsAreFarApart(t *testing.T) {
+	for _, gap := range []time.Duration{tick, 2 * tick, time.Second, 5 * time.Second} {
+		var fast, slow Pace
+		for now := time.Duration(0); now < 100*gap; now += tick {
+			if now%gap == 0 {
+				fast.Sample(time.Millisecond)
+				slow.Sample(gap)
+			}
+			fast.Tick(now, 0)
+			slow.Tick(now, 0)
+		}
+		if got := slow.Keeps(&fast); got != leastShare {
+			t.Errorf("with reads of %v, one after another, it keeps %v", gap, got)
+		}
 	}
 }
 
