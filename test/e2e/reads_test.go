@@ -304,21 +304,35 @@ func readsKeepToMaxLag(t *testing.T, set failoverSet) {
 
 func readsAreShared(t *testing.T, set failoverSet) {
 	needsServer(t, 5, 0)
-	a := startReading(t, set, proxyOptions{listener: "readPreference: secondary", cluster: "reads: {warmUp: 1h}", query: "&localThresholdMS=10000"})
+	a := startReading(t, set, proxyOptions{listener: "readPreference: secondary", cluster: "reads: {warmUp: 1h}", query: "&localThresholdMS=10000&heartbeatFrequencyMS=500"})
 	c, secondaries := a.dial(), set.others(set.primary(t))
+	var usual time.Duration // what a read took, in the last round, on a member that is not delayed
 	getsLess := func(m *mongotest.Server) bool {
-		before := a.readsOn(m)
-		for range 200 {
+		before, took := a.readsOn(m), make([]time.Duration, 200)
+		for i := range took {
+			began := time.Now()
 			c.value(0)
+			took[i] = time.Since(began)
 		}
+		slices.Sort(took)
+		usual = took[len(took)/4]
 		n := a.readsOn(m) - before
 		return n > 0 && n < 40
 	}
-	must(t, secondaries[0].FailPoint(t.Context(), "failCommand", "alwaysOn", doc("failCommands", bson.A{"find"}, "appName", a.db, "blockConnection", true, "blockTimeMS", 30)))
-	await(t, "the slow one to get less", func() bool { return getsLess(secondaries[0]) })
+	await(t, "the slow one to get less", func() bool {
+		// A member is slow only beside another, and on a busy machine that one takes long too.
+		delay := 30*time.Millisecond + 10*usual
+		must(t, secondaries[0].FailPoint(t.Context(), "failCommand", "alwaysOn",
+			doc("failCommands", bson.A{"find"}, "appName", a.db, "blockConnection", true, "blockTimeMS", delay.Milliseconds())))
+		return getsLess(secondaries[0])
+	})
 	must(t, secondaries[0].FailPoint(t.Context(), "failCommand", "off", nil))
+
 	secondaries[1].Kill()
 	must(t, secondaries[1].Start(t.Context()))
+	// It would get less in the round in which it is found again, with or without a warm-up.
+	before := a.readsOn(secondaries[1])
+	await(t, "the new one to be found", func() bool { c.value(0); return a.readsOn(secondaries[1]) > before })
 	await(t, "the new one to get less", func() bool { return getsLess(secondaries[1]) })
 }
 
