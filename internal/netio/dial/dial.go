@@ -86,7 +86,7 @@ func explainHandshake(err error) error {
 	case errors.As(err, new(tls.RecordHeaderError)):
 		hint = "the server answered in plain text, not TLS: set tls=false, or turn TLS on there"
 	case closedByPeer(err):
-		hint = "the server hung up, as one that speaks only plain text does: if it has no TLS, set tls=false"
+		hint = "the server hung up: unless it is stopping, it may speak only plain text, so set tls=false if it has no TLS"
 	case errors.As(err, new(x509.UnknownAuthorityError)):
 		hint = "name the authority that signed the server's certificate in tlsCAFile"
 	case errors.As(err, new(x509.HostnameError)):
@@ -115,9 +115,9 @@ func (c *Conn) explain(err error) error {
 	switch {
 	case c.answered:
 	case !c.tls.Enabled && closedByPeer(err):
-		return fmt.Errorf("%w (the server hung up without answering plain text: if it requires TLS, set tls=true)", err)
+		return fmt.Errorf("%w (the server hung up without answering plain text: unless it is stopping, it may require TLS, so set tls=true)", err)
 	case c.tls.Enabled && c.tls.CertificateFile == "" && (closedByPeer(err) || wire.IsAlert(err)):
-		return fmt.Errorf("%w (the server hung up after the TLS handshake: if it requires a client certificate, set tlsCertificateKeyFile)", err)
+		return fmt.Errorf("%w (the server hung up after the TLS handshake: unless it is stopping, it may require a client certificate, so set tlsCertificateKeyFile)", err)
 	}
 	return err
 }
