@@ -41,7 +41,7 @@ func (a *app) fallbacks(reason string) int {
 // startReading returns a proxy that knows every member, in front of numbered(2).
 func startReading(t *testing.T, set failoverSet, options proxyOptions) *app {
 	t.Helper()
-	options.uri, options.admin = set.URI()+longTimeouts, true
+	options.uri, options.admin = set.URI()+longTimeouts+wideWindow, true
 	a := startProxy(t, options)
 	a.dial().ok(everywhere(insertOf(numbered(2)...))...)
 	a.awaitMetric(3, "member_up")
@@ -155,23 +155,25 @@ func readsLeaveAMemberThatIsBehind(t *testing.T, set failoverSet) {
 	unlock := sync.OnceFunc(func() { must(t, locked.Admin(t.Context(), doc("fsyncUnlock", 1))) })
 	defer unlock()
 	v := 0
-	readOwnWrite := func() {
-		c.ok(atOnce(failoverIncrement(0))...)
-		v++
+	read := func() {
 		found := batch(t, c.ok("find", coll, "filter", doc("_id", 0), "readConcern", doc("level", "local"))) // members are behind at each level apart
 		equal(t, "v", number(t, found[0], "v"), v)
 	}
-	for range 50 {
-		readOwnWrite()
+	for v < 50 {
+		c.ok(atOnce(failoverIncrement(0))...)
+		v++
+		read()
 	}
 	equal(t, "waits", a.scrape().sum("read_waits_total"), 2)
 	equal(t, "the reasons", fmt.Sprint(a.fallbacks("timeout"), a.fallbacks("behind"), a.scrape().sum("member_behind")), "2 48 2")
 	resume()
 	unlock()
+	// With a write before each read, a member of a busy machine would rightly stay behind.
 	await(t, "both to serve reads again", func() bool {
-		readOwnWrite()
+		read()
 		return a.readsOn(stuck) > 0 && a.readsOn(locked) > 0
 	})
+	a.awaitMetric(0, "member_behind")
 }
 
 func readsLeaveAFrozenMember(t *testing.T, set failoverSet) {
@@ -211,12 +213,15 @@ func readsAfterAnElection(t *testing.T, set failoverSet) {
 	a := startReading(t, set, proxyOptions{listener: freshReads})
 	c, old := a.dial(), set.primary(t)
 	set.stepDown(t)
-	v := 0
-	await(t, "the old primary to serve reads", func() bool {
+	const v = 20
+	for i := range v {
 		c.ok(atOnce(failoverIncrement(0))...)
-		v++
+		equal(t, "v", c.value(0), i+1)
+	}
+	before := a.readsOn(old)
+	await(t, "the old primary to serve reads", func() bool {
 		equal(t, "v", c.value(0), v)
-		return a.readsOn(old) > 0
+		return a.readsOn(old) > before
 	})
 
 	primary := set.primary(t)
@@ -260,10 +265,9 @@ func readsAtTheDefaultConcern(t *testing.T, set failoverSet) {
 		must(t, primary.Admin(t.Context(), doc("setDefaultRWConcern", 1, "defaultReadConcern", doc())))
 	}()
 	a := startReading(t, set, proxyOptions{listener: freshReads})
-	c, v := a.dial(), 0
+	c, v := a.dial(), 1
+	c.ok(failoverMajority(failoverIncrement(0))...)
 	await(t, "a secondary to serve reads", func() bool {
-		c.ok(failoverMajority(failoverIncrement(0))...)
-		v++
 		equal(t, "v", c.value(0), v)
 		return a.readsOn(set.others(primary)...) > 0
 	})
@@ -304,7 +308,7 @@ func readsKeepToMaxLag(t *testing.T, set failoverSet) {
 
 func readsAreShared(t *testing.T, set failoverSet) {
 	needsServer(t, 5, 0)
-	a := startReading(t, set, proxyOptions{listener: "readPreference: secondary", cluster: "reads: {warmUp: 1h}", query: "&localThresholdMS=10000&heartbeatFrequencyMS=500"})
+	a := startReading(t, set, proxyOptions{listener: "readPreference: secondary", cluster: "reads: {warmUp: 1h}", query: "&heartbeatFrequencyMS=500"})
 	c, secondaries := a.dial(), set.others(set.primary(t))
 	var usual time.Duration // what a read took, in the last round, on a member that is not delayed
 	getsLess := func(m *mongotest.Server) bool {

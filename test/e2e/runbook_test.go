@@ -112,6 +112,7 @@ func TestTheRunbookCausesNoError(t *testing.T) {
 			defer l.load.Rest()()
 		}
 		must(t, m.Start(t.Context()))
+		set.settle(t)
 	}
 
 	old := set.primary(t)
@@ -121,7 +122,6 @@ func TestTheRunbookCausesNoError(t *testing.T) {
 		}
 		r.run("exclude db2:27017 --timeout 10m", "db2:27017", m.Address)
 		restart(m)
-		set.settle(t)
 		r.run("include db2:27017", "db2:27017", m.Address)
 		advance()
 	}
