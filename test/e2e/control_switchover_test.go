@@ -129,7 +129,15 @@ func switchoverIgnores(t *testing.T, set failoverSet) {
 	report := s.dial()
 	report.send("find", coll, "filter", doc("$where", "sleep(600000)"), "$readPreference", prefer("secondary"))
 	s.awaitRequests(1)
-	mentions(t, s.do("switchover", "--to", set.others(set.primary(t))[0].Address), "is now")
+	secondaries := set.others(set.primary(t))
+	successor := secondaries[0]
+	if !serverAtLeast(t, 4, 4) { // which cannot step up while it runs a read that never yields
+		await(t, "the read to run", func() bool { return s.running(secondaries[0], "find")+s.running(secondaries[1], "find") == 1 })
+		if s.running(successor, "find") == 1 {
+			successor = secondaries[1]
+		}
+	}
+	mentions(t, s.do("switchover", "--to", successor.Address), "is now")
 	s.do("cancel", s.awaitRequests(1).Requests[0].ID)
 	cancelled(t, report.reply(), "did not complete")
 }
