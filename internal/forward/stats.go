@@ -143,7 +143,7 @@ func (r *request) countEnd() {
 	t.traffic.Count(r.cmd.Info, t.outcome, latency)
 	if r.cmd.Kind == command.Read && r.member != nil {
 		if t.traffic.Reads++; r.constraints.Spread && t.outcome == status.OK && !r.history.Streamed {
-			r.member.pace.Sample(now - r.sentAt)
+			r.member.pace.Sample(now-r.sentAt, now)
 		}
 	}
 	if r.shape != nil {

@@ -21,7 +21,6 @@ const (
 // Pace is how much of the reads a member is fit for. The zero value is all.
 type Pace struct {
 	typical   time.Duration // follows the median of its reads' times, which a few long ones do not move
-	sampled   bool          // since the last tick
 	sampledAt time.Duration
 	warmth    float64 // 0 unless it is warming up
 
@@ -31,11 +30,11 @@ type Pace struct {
 }
 
 // Sample takes the time of a read that another member could have served.
-func (p *Pace) Sample(took time.Duration) {
-	switch p.sampled = true; {
-	case took > p.typical:
+func (p *Pace) Sample(took, now time.Duration) {
+	p.sampledAt = now
+	if took > p.typical {
 		p.typical += p.typical/8 + 10*time.Microsecond
-	default:
+	} else {
 		p.typical -= p.typical / 8
 	}
 }
@@ -61,12 +60,10 @@ func (p *Pace) Observe(s *sdam.Server, now time.Duration) {
 
 // Tick is called every so often.
 func (p *Pace) Tick(now, warmUp time.Duration) {
-	if p.sampled {
-		p.sampledAt = now
-	} else if now-p.sampledAt >= forgetAfter {
+	if now-p.sampledAt >= forgetAfter {
 		p.typical -= p.typical / 8
 	}
-	if p.sampled = false; now-p.started >= warmUp {
+	if now-p.started >= warmUp {
 		p.warmth = 0
 	} else if p.warmth != 0 {
 		p.warmth = max(float64(now-p.started)/float64(warmUp), leastShare)

@@ -77,10 +77,10 @@ const tick = 250 * time.Millisecond
 func TestASlowMemberKeepsLessAndAFewLongReadsDoNotMakeItSlow(t *testing.T) {
 	var fast, slow, mixed Pace
 	for i := range 200 {
-		fast.Sample(time.Millisecond)
-		slow.Sample(15 * time.Millisecond)
-		if mixed.Sample(time.Millisecond); i%5 == 0 {
-			mixed.Sample(time.Minute)
+		fast.Sample(time.Millisecond, 0)
+		slow.Sample(15*time.Millisecond, 0)
+		if mixed.Sample(time.Millisecond, 0); i%5 == 0 {
+			mixed.Sample(time.Minute, 0)
 		}
 	}
 	if got := slow.Keeps(&fast); got < 0.15 || got > 0.25 || fast.Keeps(&slow) < 1 || mixed.Keeps(&fast) < 1 {
@@ -99,8 +99,8 @@ func TestASlowMemberKeepsLessThoughItsReadsAreFarApart(t *testing.T) {
 		var fast, slow Pace
 		for now := time.Duration(0); now < 100*gap; now += tick {
 			if now%gap == 0 {
-				fast.Sample(time.Millisecond)
-				slow.Sample(gap)
+				fast.Sample(time.Millisecond, now)
+				slow.Sample(gap, now)
 			}
 			fast.Tick(now, 0)
 			slow.Tick(now, 0)
