@@ -187,10 +187,13 @@ func (p *process) Restart(ctx context.Context) error {
 	return p.Start(ctx)
 }
 
-// Freeze suspends the program with SIGSTOP: its sockets stay open and go silent.
+// Freeze suspends the program with SIGSTOP: its sockets stay open, and are silent once this returns.
 func (p *process) Freeze() error {
 	p.frozen.Store(true)
-	return p.Signal(syscall.SIGSTOP)
+	if err := p.Signal(syscall.SIGSTOP); err != nil {
+		return err
+	}
+	return awaitStop(p.Pid())
 }
 
 // Thaw undoes Freeze.
