@@ -19,6 +19,13 @@ async function confirm(page, button, outcome) {
 
 const cells = (row) => row.locator("td").allTextContents();
 
+// A locator finds and measures in two steps. A redraw between them can remove an element, which then has no size.
+async function boxes(page, selector) {
+  const found = await page.evaluate((all) => [...document.querySelectorAll(all)].map((e) => e.getBoundingClientRect().toJSON()), selector);
+  assert.notEqual(found.length, 0, `nothing matches ${selector}`);
+  return found;
+}
+
 // Returns a check that the page has kept to its origin and its policy, and has thrown nothing.
 function supervise(page) {
   const faults = [];
@@ -150,9 +157,8 @@ const scenarios = {
     assert.deepEqual(await page.locator(".member .name").allTextContents(), [0, 1, 2, 3].map((i) => `payments-prod-mongodb-${i}`));
     await page.locator("#pools").getByText(error).waitFor();
     await page.locator("#failovers", { hasText: "planned; 3 open transactions lost" }).waitFor();
-    const edges = (selector, edge) => page.locator(selector).evaluateAll((all, name) => all.map((e) => e.getBoundingClientRect()[name]), edge);
-    assert.ok(Math.max(...(await edges("#failovers td, header > *, section", "right"))) <= 390);
-    assert.ok(Math.min(...(await edges(".plot text", "height"))) >= 12);
+    assert.deepEqual((await boxes(page, "#failovers td, header > *, section")).filter((box) => box.right > 390), []);
+    assert.deepEqual((await boxes(page, ".plot text")).filter((box) => box.height < 12), []);
 
     // The page must not wait for its request's own timeout.
     answer = () => {};
