@@ -31,6 +31,8 @@ const (
 	maxRefusals = openfiles.MaxRefusals
 )
 
+var errHandshakeTimeout = errors.New("the handshake did not finish within limits.handshakeTimeout")
+
 // arrival is a socket on its way from accept to a loop.
 type arrival struct {
 	*listener
@@ -74,7 +76,7 @@ func (l *listener) admit(conn net.Conn, loop int) {
 	p.instance.Background.Go(func() { // so that accepting waits for no peer and no loop
 		var ready bool
 		if late {
-			ready = a.prepared(netip.Addr{}) && a.identify(func(time.Duration) bool { return true })
+			ready = a.prepared(netip.Addr{}) && a.identify(func(time.Duration) error { return nil })
 		} else {
 			ready = a.settings.TLS == nil || a.prepared(a.peer.Addr())
 		}
@@ -85,7 +87,7 @@ func (l *listener) admit(conn net.Conn, loop int) {
 }
 
 // identify counts the client toward its address, or else gives up its place and turns it away.
-func (a *arrival) identify(prepare func(time.Duration) bool) bool {
+func (a *arrival) identify(prepare func(time.Duration) error) bool {
 	err := a.proxy.instance.Clients.Identify(a.peer.Addr(), a.limits.MaxClientsPerAddress)
 	if err != nil {
 		a.proxy.instance.Clients.Leave(netip.Addr{})
@@ -96,11 +98,15 @@ func (a *arrival) identify(prepare func(time.Duration) bool) bool {
 
 // prepared is prepare for a client that has a place, and counts toward the given address if that is valid.
 func (a *arrival) prepared(counted netip.Addr) bool {
-	ok := a.prepare(a.limits.HandshakeTimeout)
-	if !ok {
-		a.proxy.instance.Clients.Leave(counted)
+	err := a.prepare(a.limits.HandshakeTimeout)
+	if err == nil {
+		return true
 	}
-	return ok
+	a.proxy.instance.Clients.Leave(counted)
+	if !forward.HungUp(err) && a.proxy.instance.Ctx.Err() == nil {
+		a.Log.Warn("closing a client", zap.String("client", cluster.AddressOf(a.peer)), zap.Error(err))
+	}
+	return false
 }
 
 func (a *arrival) setPeer(peer netip.AddrPort) {
@@ -112,23 +118,19 @@ func (a *arrival) fromBalancer() bool {
 }
 
 // prepare reads the PROXY header and shakes hands, as the listener requires. It closes the socket if that fails.
-func (a *arrival) prepare(timeout time.Duration) bool {
+func (a *arrival) prepare(timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(a.proxy.instance.Ctx, timeout)
 	defer cancel()
 	raw := a.conn
 	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
 	err := a.shakeHands(ctx)
-	if !stop() {
-		err = errors.New("the handshake did not finish within limits.handshakeTimeout")
+	if !stop() || err != nil && ctx.Err() != nil { // the TLS library watches ctx too, and may be first
+		err = errHandshakeTimeout
 	}
-	if err == nil {
-		return true
+	if err != nil {
+		_ = raw.Close()
 	}
-	_ = raw.Close()
-	if !forward.HungUp(err) && a.proxy.instance.Ctx.Err() == nil {
-		a.Log.Warn("closing a client", zap.String("client", cluster.AddressOf(a.peer)), zap.Error(err))
-	}
-	return false
+	return err
 }
 
 func (a *arrival) shakeHands(ctx context.Context) (err error) {
@@ -179,7 +181,7 @@ func (a *arrival) enroll(loop int) {
 }
 
 // refuse answers the client's first message with the cause, once prepare has succeeded.
-func (a *arrival) refuse(cause error, prepare func(time.Duration) bool) {
+func (a *arrival) refuse(cause error, prepare func(time.Duration) error) {
 	a.Log.Warn("refused a client", zap.String("client", cluster.AddressOf(a.peer)), zap.Error(cause))
 	a.cluster.RefusedClients.Add(1)
 	select {
@@ -190,7 +192,7 @@ func (a *arrival) refuse(cause error, prepare func(time.Duration) bool) {
 	}
 	a.proxy.instance.Background.Go(func() {
 		defer func() { <-a.refusals }()
-		if prepare(refusalWait) {
+		if prepare(refusalWait) == nil {
 			a.sendRefusal(cause)
 		}
 	})

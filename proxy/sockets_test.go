@@ -72,8 +72,7 @@ func respond(conn net.Conn) {
 	}
 }
 
-// startWithResponder starts a proxy with the cluster "c", whose one server is respond.
-func startWithResponder(t *testing.T, uriOptions string, clusterKeys ...string) *Proxy {
+func startResponder(t *testing.T) net.Addr {
 	server := must[net.Listener](t)(net.Listen("tcp", "127.0.0.1:0"))
 	t.Cleanup(func() { _ = server.Close() })
 	go func() {
@@ -81,8 +80,13 @@ func startWithResponder(t *testing.T, uriOptions string, clusterKeys ...string) 
 			go respond(conn)
 		}
 	}()
+	return server.Addr()
+}
+
+// startWithResponder starts a proxy with the cluster "c", whose one server is respond.
+func startWithResponder(t *testing.T, uriOptions string, clusterKeys ...string) *Proxy {
 	cfg := must[Config](t)(ParseConfig(fmt.Appendf(nil,
-		`{loops: 1, clusters: [{name: c, uri: "mongodb://%v/?%s", %s}], listeners: [{address: "127.0.0.1:0"}]}`, server.Addr(), uriOptions, strings.Join(clusterKeys, ", "))))
+		`{loops: 1, clusters: [{name: c, uri: "mongodb://%v/?%s", %s}], listeners: [{address: "127.0.0.1:0"}]}`, startResponder(t), uriOptions, strings.Join(clusterKeys, ", "))))
 	p := must[*Proxy](t)(Start(cfg, zap.NewNop()))
 	t.Cleanup(p.stop)
 	return p
