@@ -28,8 +28,13 @@ const (
 	north
 )
 
+// manyTickets is for servers on which a hundred writers wait for one transaction. Each keeps a ticket
+// while it sleeps between tries. A small machine starts with a handful, and any other write could then starve.
+var manyTickets = []string{"--setParameter", "wiredTigerConcurrentWriteTransactions=256"}
+
 var (
 	replicaSet = shared(mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{
+		Options:         mongotest.Options{Args: manyTickets},
 		ElectionTimeout: 10 * time.Minute,
 		Members: []mongotest.Member{
 			east:  {Tags: map[string]string{"dc": "east"}},
@@ -37,7 +42,7 @@ var (
 			north: {Tags: map[string]string{"dc": "north"}, Settings: bson.M{"priority": 0}},
 		},
 	})
-	sharded    = shared(mongotest.StartSharded, mongotest.ShardedOptions{Mongos: 2, Shards: 2})
+	sharded    = shared(mongotest.StartSharded, mongotest.ShardedOptions{Mongos: 2, Shards: 2, MongodArgs: manyTickets})
 	standalone = shared(mongotest.StartStandalone, mongotest.Options{})
 )
 

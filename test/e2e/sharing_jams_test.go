@@ -10,7 +10,7 @@ import (
 )
 
 func TestBlockedWorkStopsNoBystander(t *testing.T) {
-	failoverCases(t, 3, mongotest.Options{}, []failoverCase{
+	failoverCases(t, 3, mongotest.Options{Args: manyTickets}, []failoverCase{
 		{"majority writes wait for replication", onEachPath(pathsOfAllJams, jamReplication)},
 		{"writers wait for a transaction", onEachPath(pathsOfAllJams, jamTransaction)},
 		{"inserts wait for an fsync lock", onEachPath(pathsOfAllJams, jamFsyncLock)},
