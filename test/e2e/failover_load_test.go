@@ -77,7 +77,11 @@ func TestClientsUnderLoadDoNotSeeAMongosKilled(t *testing.T) {
 func TestClientsUnderLoadDoNotSeeAShardStepDown(t *testing.T) {
 	t.Parallel()
 	needsServer(t, 4, 4)
-	cluster := mongotest.Use(t, mongotest.StartSharded, mongotest.ShardedOptions{Standby: true})
+	var patient mongotest.Options
+	if serverAtLeast(t, 8, 0) { // a mongos waits 15 s for a shard's primary, and an election on a busy machine can take longer
+		patient.Parameters = map[string]string{"defaultFindReplicaSetHostTimeoutMS": fmt.Sprint(forever)}
+	}
+	cluster := mongotest.Use(t, mongotest.StartSharded, mongotest.ShardedOptions{Options: patient, Standby: true})
 	load := failoverLoadOn(startProxy(t, proxyOptions{uri: cluster.URI() + longTimeouts}))
 	for range 2 {
 		_, err := cluster.Shards[0].StepDown(t.Context())
