@@ -11,7 +11,7 @@ import (
 
 func TestAnExcludedMemberFinishesItsCursorsAndGetsNoNewWork(t *testing.T) {
 	t.Parallel()
-	a := startProxy(t, proxyOptions{uri: replicaSet(t).URI() + longTimeouts, admin: true})
+	a := startProxy(t, proxyOptions{uri: replicaSet(t).URI() + longTimeouts + wideWindow, admin: true})
 	a.seed(3)
 	c, excluded := a.dial(), member(t, west)
 	cursor := c.openCursor("$readPreference", secondaryIn("west"))
