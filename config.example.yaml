@@ -98,7 +98,8 @@ listeners:
     cluster: main # may be left out when there is one cluster
 
     # For URIs with replicaSet=, show the proxy as that set's primary.
-    present: mongos # or replicaSet
+    # Unless this key is written, a standalone server is shown as a standalone.
+    #present: mongos # or replicaSet
     #setName: rs0
     #advertise: proxy.example.com:27017
     role: primary # or secondary, beside a listener that is the primary

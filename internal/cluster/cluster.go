@@ -151,7 +151,8 @@ func (c *Cluster) change(edit func(*View)) {
 	next.Members = d.membersOf(&next)
 	c.Instance.replaceMembers(old.Members, next.Members)
 	next.AdvertisedLimits = lowestLimits(next.Members, old.AdvertisedLimits)
-	if next.AdvertisedLimits != old.AdvertisedLimits || next.Draining != old.Draining {
+	next.identity = identityOf(old.identity, d.Options, next.Discovered)
+	if next.AdvertisedLimits != old.AdvertisedLimits || next.identity != old.identity || next.Draining != old.Draining {
 		next.Version.Counter++
 	}
 	c.Timeline.Observe(next.Description, time.Now())

@@ -51,12 +51,13 @@ type Dial struct {
 
 // Deployment is the servers behind one URI, and what the proxy keeps about them.
 type Deployment struct {
-	Options  *uri.Options
-	Topology Topology
-	Network  Network
-	Clock    *route.Clock // nil unless it has replaced another
-	Pins     *route.Pins
-	Ctx      context.Context // ends when the deployment is no longer used
+	Options       *uri.Options
+	Topology      Topology
+	Network       Network
+	Clock         *route.Clock         // nil unless it has replaced another
+	FormerStreams *route.FormerStreams // likewise
+	Pins          *route.Pins
+	Ctx           context.Context // ends when the deployment is no longer used
 
 	cluster *Cluster
 	account auth.Credential // of the URI; nil if it has none

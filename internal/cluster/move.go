@@ -40,13 +40,21 @@ func (moves Moves) Start() {
 		if old := c.View(); old.Deployment == d {
 			c.Refresh()
 		} else if overlap(old.Description, d.Topology.Description()) && !old.HasOnlyStalePrimary() {
-			if d.Clock = old.Deployment.Clock; !changesUser(old, d) {
+			d.Clock, d.FormerStreams = old.Deployment.Clock, old.Deployment.FormerStreams
+			if !changesUser(old, d) {
 				d.Pins = old.Deployment.Pins
 			}
 		} else {
-			d.Clock = route.NewClock(time.Now())
+			d.beginHistory(old)
 		}
 	}
+}
+
+// beginHistory is for a deployment that shares no history with the one that it replaces.
+func (d *Deployment) beginHistory(old *View) {
+	now := time.Now()
+	d.Clock = route.NewClock(now)
+	d.FormerStreams = route.NewFormerStreams(old.Deployment.Pins, old.Description, d.Topology.Description(), now)
 }
 
 // changesUser reports whether clients' requests may run as another user on next. That is a

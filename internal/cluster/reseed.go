@@ -4,8 +4,6 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-
-	"github.com/mongoroute/mongoroute/internal/route"
 )
 
 const reseedPause = 2 * time.Second
@@ -40,9 +38,9 @@ func (c *Cluster) replace(d *Deployment, rebuilt bool) (done bool) {
 		return false
 	}
 	if rebuilt {
-		next.Clock = route.NewClock(time.Now())
+		next.beginHistory(v)
 	} else {
-		next.Clock, next.Pins, next.reseededFor = d.Clock, d.Pins, v.Discovered.String()
+		next.Clock, next.FormerStreams, next.Pins, next.reseededFor = d.Clock, d.FormerStreams, d.Pins, v.Discovered.String()
 	}
 	next.start()
 	c.Reconfigure(v.Config, next)

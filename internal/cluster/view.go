@@ -23,8 +23,9 @@ type View struct {
 	Members                             []*Member // parallel to Description.Servers
 
 	AdvertisedLimits hello.Limits
-	Version          sdam.TopologyVersion // rises when AdvertisedLimits or Draining changes
-	Draining         bool                 // the proxy is shutting down
+	Version          sdam.TopologyVersion // rises when AdvertisedLimits, identity or Draining changes
+	identity         Identity
+	Draining         bool // the proxy is shutting down
 	// Requests are held while either of these is set, and each is undone on its own.
 	paused, switching bool
 }

@@ -17,10 +17,12 @@ type decoder struct {
 	report
 	from origin
 	root reflect.Type
+	// defaulted has the keys that the file leaves out, as places has them.
+	defaulted map[any]bool
 }
 
 func newDecoder(file string, from origin) *decoder {
-	return &decoder{report: report{file: file, places: map[any]place{}}, from: from}
+	return &decoder{report: report{file: file, places: map[any]place{}}, from: from, defaulted: map[any]bool{}}
 }
 
 func (d *decoder) run(root *yaml.Node, into any) error {
@@ -109,7 +111,7 @@ func (d *decoder) section(n *yaml.Node, v reflect.Value, at place) {
 
 // absent gives a key its default, in the same way as a written value.
 func (d *decoder) absent(v reflect.Value, f field, at place) {
-	d.places[v.Addr().Interface()] = at
+	d.places[v.Addr().Interface()], d.defaulted[v.Addr().Interface()] = at, true
 	text, hasDefault := f.tag.Lookup("default")
 	switch {
 	case v.Kind() == reflect.Struct:

@@ -45,6 +45,8 @@ type Listener struct {
 	// Network ("tcp" or "unix") and Addr are Address as net.Listen takes it.
 	Network string
 	Addr    string
+	// PresentIsWritten says that the proxy shows itself as Present even in front of a standalone.
+	PresentIsWritten bool
 	// Balancers is ProxyProtocolFrom, parsed.
 	Balancers []netip.Prefix
 	// Primary is the index of the listener that stands as the primary of this one's set, which may be itself.
@@ -57,6 +59,7 @@ func (l *Listener) validate(d *decoder) {
 		d.failf(&l.Address, "%v", err)
 		return
 	}
+	l.PresentIsWritten = !d.defaulted[&l.Present]
 	l.checkPresent(d)
 	if l.Role == RoleSecondary {
 		l.preferSecondaries()

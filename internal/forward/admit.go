@@ -45,6 +45,8 @@ func (r *request) bind() {
 		r.continueCursor()
 	case r.cmd.InTransaction:
 		r.continueTransaction()
+	case r.cmd.KillsSessions():
+		r.killWithStandIns(r.cmd.KilledSessions())
 	case r.history.Class == route.NumberedWrite && r.router.replaying().Transactions:
 		r.supersedeTransaction()
 		r.plan()

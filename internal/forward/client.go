@@ -46,6 +46,7 @@ type client struct {
 	pipelined      bool // it did not wait for its last request
 	recentlyActive bool // it has sent a message since Loop.Drain last looked
 	loadBalanced   bool // its hello said so
+	predatesLabels bool // its hello says so
 	hasPinnedWork  bool // see pinsConnection
 	sentShutdown   bool // see announcesShutdown
 }

@@ -36,6 +36,8 @@ func (r *request) continueCursor() {
 		r.cursorWrites, r.fresh.Freshness = pin.Writes, pin.Freshness
 		r.busyCursor = pin.LastData != 0 && r.arrived-pin.LastData < busyCursorTime
 		r.plan()
+	case r.router.view.Deployment.FormerStreams.Has(r.cmd.CursorID):
+		r.reject(route.StreamMoved())
 	case r.cmd.InTransaction: // asking another member would abort the transaction
 		r.continueTransaction()
 	case r.router.mayBeReplaying().Cursors:
@@ -95,7 +97,7 @@ func (r *request) noteCursor(reply *command.Reply) {
 
 func (r *request) newCursorPin() route.Cursor {
 	return route.Cursor{Server: r.member.Address, Owner: r.user.Owner, Waits: r.cmd.Tailable || r.longWait, AwaitsData: r.cmd.AwaitsData,
-		ChangeStream: r.cmd.ChangeStream || r.history.ChangeStream, Controls: r.cmd.Controls, Shape: r.shape,
+		ChangeStream: r.isChangeStream(), Controls: r.cmd.Controls, Shape: r.shape,
 		Writes: r.cmd.Kind == command.Output, Freshness: r.fresh.Freshness,
 		NoTimeout: r.cmd.NoTimeout && r.router.replaying().Cursors}
 }

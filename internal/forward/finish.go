@@ -5,7 +5,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
@@ -27,6 +27,7 @@ func (r *request) pass(message buffer.Ref, parsed *command.Reply, outcome route.
 	if clock := r.deployment.Clock; clock != nil {
 		clock.Learn(parsed.Body)
 	}
+	r.noteResumeTokens(parsed)
 	if c := r.client; c != nil && c.loadBalanced {
 		c.hasPinnedWork = r.pinsConnection(parsed)
 	}
@@ -53,18 +54,12 @@ func (r *request) maskReply(reply *command.Reply, outcome route.Outcome) (body [
 	default:
 		body = reply.Masked(route.MaskFor(&r.history, outcome))
 	}
-	if r.history.OwnNumber && r.history.Sent() {
-		if body == nil {
-			body = reply.Body
-		}
-		body = r.cmd.AsFirstReply(body)
-	}
-	return body
+	return r.asFirstReply(reply, body)
 }
 
 // presentsMissingRouter reports whether the client was told of a mongos where there is none.
 func (r *request) presentsMissingRouter() bool {
-	return r.client != nil && r.client.listener.Config.Load().Present != config.PresentReplicaSet && r.server.Type != sdam.Mongos
+	return r.client != nil && r.client.listener.Identity(r.router.view) == cluster.Mongos && r.server.Type != sdam.Mongos
 }
 
 // fail ends a request that was on its way, with an error that says how far it got.
@@ -91,6 +86,9 @@ func (r *request) answer(body []byte) { r.deliver(reply{body: body}) }
 
 // deliver ends the request with a reply, for whoever still waits for one.
 func (r *request) deliver(reply reply) {
+	if r.isChangeStream() {
+		reply = r.streamReply(reply)
+	}
 	if r.stats.outcome == status.Cancelled { // the default, until there is an answer
 		r.stats.outcome = status.OK
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/protocol/hello"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
@@ -27,7 +28,7 @@ func (r *request) serveHello() {
 		return
 	}
 	if h.Client != nil && c.metadata == noMetadata {
-		c.metadata = unique.Make(*h.Client)
+		c.metadata, c.predatesLabels = unique.Make(*h.Client), h.PredatesLabels()
 	}
 	c.loadBalanced = c.loadBalanced || h.LoadBalanced
 	if r.cmd.Unacknowledged() { // nobody waits for it, and it would keep the place of a client that has left
@@ -61,10 +62,15 @@ func (r *request) sendHello() {
 		r.answer(hello.ShuttingDown(v.Version))
 		return
 	}
+	identity := r.client.listener.Identity(v)
+	if identity == cluster.Undecided && r.isHandshake() {
+		r.awaitIdentity()
+		return
+	}
 	answer := hello.Answer{Limits: v.AdvertisedLimits, Version: v.Version, ConnectionID: r.client.id, Time: time.Now(),
 		Set: r.client.listener.PresentedSet(v), Compressors: r.client.listener.Config.Load().Compressors,
 		Mechanisms: g.mechanisms, Challenge: g.challenge,
-		Times: v.Deployment.Pins.Latest.Show(v.Description, !r.client.mustLogIn())}
+		Times: r.client.times(), Standalone: identity == cluster.Standalone && !g.LoadBalanced}
 	r.client.offer(answer.Compressors)
 	if !g.Streams {
 		r.answer(answer.Document(&g.Request))
@@ -75,6 +81,19 @@ func (r *request) sendHello() {
 	if g.backlogged = r.client.behind(); !g.backlogged {
 		r.awaitChange()
 	}
+}
+
+// isHandshake reports whether the hello is a driver's, which keeps to the kind of server that it is first shown.
+func (r *request) isHandshake() bool {
+	return (r.hello.Client != nil || r.parent != nil) && !r.hello.LoadBalanced && !r.cmd.Unacknowledged()
+}
+
+// awaitIdentity has the hello wait for the first answer of a server that may be a standalone.
+func (r *request) awaitIdentity() {
+	rt := r.router
+	rt.awaiting.PushBack(&r.node)
+	rt.view.Deployment.Topology.RequestCheck()
+	r.wakeUp(r.arrived+rt.view.HoldLimit(), func() { r.fail(command.FailedToSatisfyReadPreference, r.describeWait()) })
 }
 
 // negotiate answers a hello's questions about logins, and then goes on. A

@@ -41,3 +41,5 @@ func (h *legacyHost) NoteCursor(id int64, namespace string, position int32) {
 		return pin, found
 	})
 }
+
+func (h *legacyHost) WithTimes(reply []byte) []byte { return (*client)(h).withTimes(reply) }

@@ -50,7 +50,7 @@ func (u *upstream) Splits(head []byte) bool {
 
 // takesPieces reports whether the reply goes straight to a client, with no edit that can be foreseen.
 func (r *request) takesPieces() bool {
-	if r.client == nil || r.parent != nil || r.serverCursor != 0 || r.abandoned || r.outlivesClient || r.history.OwnNumber && r.history.Sent() {
+	if r.client == nil || r.parent != nil || r.serverCursor != 0 || r.abandoned || r.outlivesClient || r.mayBeRepeat() {
 		return false
 	}
 	return r.cmd.Kind == command.Read || r.cmd.Kind == command.GetMore || r.cmd.Is("findAndModify")

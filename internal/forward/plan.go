@@ -16,6 +16,10 @@ func (r *request) plan() {
 		r.reject(route.Moved(&r.history))
 		return
 	}
+	if rt.view.Deployment.FormerStreams.Refuses(&r.cmd) {
+		r.reject(route.StreamMoved())
+		return
+	}
 	if r.user.Revoked() {
 		r.failRevoked()
 		return

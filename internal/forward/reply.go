@@ -2,6 +2,9 @@ package forward
 
 import (
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
+	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
+	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/internal/protocol/hello"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
 
@@ -15,8 +18,22 @@ func (c *client) reply(r reply) {
 	if r.message.B != nil {
 		c.forward(r.message)
 	} else {
-		c.writeBody(r.body, 0)
+		c.writeBody(c.withTimes(r.body), 0)
 	}
+}
+
+func (c *client) times() hello.Times {
+	v := c.router.view
+	return v.Deployment.Pins.Latest.Show(v.Description, !c.mustLogIn())
+}
+
+// withTimes gives a reply that the proxy has made the times that a server puts in each of its own.
+func (c *client) withTimes(body []byte) []byte {
+	if bsonwalk.Lookup(body, "operationTime").Present() || bsonwalk.Lookup(body, "$clusterTime").Present() {
+		return body
+	}
+	times := c.times()
+	return command.With(body, times.AppendClock(nil))
 }
 
 // forward passes on a server's message with no copy.

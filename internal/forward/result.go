@@ -25,13 +25,20 @@ func (r *request) handleReply(message buffer.Ref, reply *command.Reply) {
 		return
 	}
 	r.enter(local)
+	outcome := route.Judge(reply, r.history.Class, r.server.Type)
+	if doubt := route.DoubtOf(&r.cmd, &r.history, reply, r.server, u.process); doubt != route.NoDoubt && outcome == route.Answered {
+		r.settle(doubt, reply, u)
+		return
+	}
 	if reply.Clean() {
 		if u.slot.Release(); !r.isProtectedCommit() || !r.repeatsCommit(reply) {
 			r.pass(message, reply, route.Answered)
 		}
 		return
 	}
-	outcome := route.Judge(reply, r.history.Class, r.server.Type)
+	if outcome == route.Unknown && u.process.Mongos {
+		r.history.Unanswered = append(r.history.Unanswered, u.process)
+	}
 	// A member that was never the primary is not news, and never a reason to loop.
 	misdirected := reply.WantsPrimary() && r.server.Type == sdam.RSSecondary
 	switch {
@@ -153,7 +160,7 @@ func (r *request) failsForNumber(reply *command.Reply) bool {
 }
 
 func (r *request) dropNumber() {
-	r.user.Sessions[r.router.index].Return(r.number, &r.history)
+	r.user.Sessions[r.router.index].Return(r.number, r.history.MayHaveRun())
 	r.number, r.numberRefused = command.Number{}, true
 	r.history.Class, r.history.OwnNumber = route.OtherWrite, false
 }

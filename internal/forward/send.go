@@ -125,9 +125,7 @@ func (r *request) adapt(edits *command.Edits) {
 }
 
 func (r *request) mayNumber() bool {
-	s := r.server
-	return r.router.view.Config.ExactlyOnce && !r.numberRefused && r.cmd.Numberable() &&
-		(s.Type == sdam.RSPrimary || s.Type == sdam.Mongos) && s.SessionTimeoutMinutes != nil &&
+	return r.router.view.Config.ExactlyOnce && !r.numberRefused && route.MayNumber(&r.cmd, r.server) &&
 		len(r.message.B)+new(command.Edits).Growth() <= opmsg.MaxMessageSize
 }
 

@@ -121,7 +121,7 @@ func (r *request) stopRunning() {
 func (r *request) release() {
 	r.waiter.Cancel() // in case a panic came before it was queued
 	if r.history.OwnNumber {
-		r.user.Sessions[r.router.index].Return(r.number, &r.history)
+		r.user.Sessions[r.router.index].Return(r.number, r.history.MayHaveRun())
 	}
 	r.stopRunning()
 	r.endProtection()

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
+	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/protocol/script"
 	"github.com/mongoroute/mongoroute/internal/route"
 )
@@ -12,14 +13,15 @@ import (
 // steps is the state of a request that takes several commands. It stays in
 // stage local, and each command is a request of its own: its child.
 type steps struct {
-	script   script.Script
-	children []*request       // running
-	next     []script.Command // to start once the client has read its replies
-	dropped  bool             // a command has ended with no result, so the script is due its Abandon
-	then     func()           // takes the request on after the script, unless that has answered it
-	timedOut bool             // the command that is running was cancelled at the script's limit
-	starting bool             // advance is on the stack
-	last     reply            // the script's answer, which only lasts until advance returns
+	script     script.Script
+	children   []*request       // running
+	next       []script.Command // to start once the client has read its replies
+	dropped    bool             // a command has ended with no result, so the script is due its Abandon
+	then       func()           // takes the request on after the script, unless that has answered it
+	connection *upstream        // still lent, for the first command
+	timedOut   bool             // the command that is running was cancelled at the script's limit
+	starting   bool             // advance is on the stack
+	last       reply            // the script's answer, which only lasts until advance returns
 }
 
 // follow hands the request over to a script.
@@ -100,7 +102,21 @@ func (r *request) start(index int, c script.Command) {
 		child.fresh.Freshness = r.fresh.Freshness
 	}
 	child.election, child.history.Spent = c.Election, !c.Election.IsZero()
-	child.runOn(c.Server)
+	if c.SameConnection {
+		child.runOnConnectionOf(r)
+	} else {
+		child.runOn(c.Server)
+	}
+}
+
+func (r *request) runOnConnectionOf(parent *request) {
+	u := parent.connection
+	r.member, r.server, r.history.Spent, parent.connection = parent.member, parent.server, true, nil
+	if err := r.parse(); err != nil || u.closed {
+		r.fail(command.HostUnreachable, "its connection has been closed")
+	} else {
+		r.send(u)
+	}
 }
 
 // continueWith ends a command of the request's script with a reply.

@@ -11,6 +11,8 @@ func (r *request) relay(message buffer.Ref, reply *command.Reply) {
 	r.beginStream()
 	r.unprotect(replay.Unsuitable)
 	r.noteCursor(reply)
+	r.noteResumeTokens(reply)
+	r.deployment.Pins.Latest.Learn(reply)
 	switch {
 	case r.abandoned:
 		r.upstream.interrupt(errClientGone)

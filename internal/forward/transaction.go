@@ -74,6 +74,9 @@ func (r *request) noteSending() (dead *command.Error) {
 	if !r.election.IsZero() && r.election != r.server.ElectionID {
 		return route.Failure(&r.history, command.HostUnreachable, "there has been an election")
 	}
+	if r.server.Type == sdam.Standalone && r.history.Class == route.NumberedWrite && !r.history.MayHaveRun() {
+		return r.deployment.Pins.Numbers.Claim(r.transactionKey(), r.cmd.TxnNumber)
+	}
 	if !r.cmd.InTransaction || !r.stats.counted || r.cmd.Kind == command.KillCursors {
 		return nil
 	}

@@ -37,6 +37,7 @@ type upstream struct {
 	conn        transport.Conn // nil until connected
 	cancelDial  context.CancelFunc
 	serverID    int64 // the server's connectionId
+	process     route.Process
 	closed      bool
 	compression compression
 	compressing bool // the request is being compressed
@@ -64,7 +65,9 @@ func (u *upstream) connected(conn transport.Conn, hello []byte) transport.Handle
 	options := u.member.Deployment.Options
 	u.conn, u.compression = conn, negotiateCompression(options.Compressors, wire.Compressors(hello), options.ZlibLevel)
 	u.serverID, _ = bsonwalk.Lookup(hello, "connectionId").Int()
-	u.member.Progress.Reconnect(reads.PositionOf(new(sdam.ParseHello(u.member.Address, hello))))
+	server := sdam.ParseHello(u.member.Address, hello)
+	u.process = route.ProcessOf(&server)
+	u.member.Progress.Reconnect(reads.PositionOf(&server))
 	u.cancelDial()
 	u.router.catchUp() // the handshake may have shown that the server has another role
 	if u.closed {
@@ -157,6 +160,9 @@ func (u *upstream) Ended(cause error) {
 	if r == nil {
 		return
 	}
+	if u.process.Mongos || !errors.Is(cause, transport.ErrCutOff) { // a mongod that has begun to answer has done its work
+		r.history.Unanswered = append(r.history.Unanswered, u.process)
+	}
 	r.contain(func() {
 		if errors.Is(cause, panics.Err) || r.report(u, sdam.AppError{Err: cause}) {
 			r.handleFailure(route.Unknown, fmt.Errorf("lost the connection to %s: %w", u.member.Address, cause))
@@ -168,6 +174,7 @@ func (u *upstream) Ended(cause error) {
 func (u *upstream) interrupt(cause error) {
 	r := u.detachRequest()
 	u.Close(cause)
+	r.history.Unanswered = append(r.history.Unanswered, u.process)
 	r.contain(func() {
 		r.handleFailure(route.Unknown, fmt.Errorf("closed the connection to %s: %w", u.member.Address, cause))
 	})

@@ -36,9 +36,7 @@ func (r *request) wraps(primary *sdam.Server) bool {
 	r.keepSessionAlive()
 	write, first := replay.Wrap(&r.cmd, r.message.B, number, rt.view.Config.Replay.MaxWriteTime, r.timeLeft)
 	r.runReplay(write, first, func() {
-		if write.Reusable {
-			sessions.Return(number, new(route.History))
-		}
+		sessions.Return(number, !write.Reusable)
 		r.afterWrap(write)
 	})
 	return true

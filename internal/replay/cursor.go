@@ -122,7 +122,7 @@ func (c *Cursor) Replay(maxTime time.Duration) (*Reopen, script.Step) {
 	if r.Result != "" {
 		return r, script.Step{}
 	}
-	step := own("", c.query)
+	step := script.Own("", c.query)
 	_ = r.query.Parse(slices.Clone(step.Commands[0].Message)) // it has been parsed before
 	return r, step
 }
@@ -132,7 +132,7 @@ func (r *Reopen) Continue(result script.Result) script.Step {
 	if r.Result != "" { // it was the kill
 		return script.Step{}
 	}
-	reply, opened := parse(result.Body), r.Server != ""
+	reply, opened := result.Reply(), r.Server != ""
 	switch {
 	case result.TimedOut:
 		return r.giveUp(TooSlow)
@@ -148,7 +148,7 @@ func (r *Reopen) Continue(result script.Result) script.Step {
 		return r.readOn()
 	}
 	r.lookUp = NewLookUp(&r.query) // after the query, whose cursor dies with its collection
-	step := own(r.Server, r.lookUp.Command())
+	step := script.Own(r.Server, r.lookUp.Command())
 	step.Limit = r.maxTime
 	return step
 }
@@ -156,7 +156,7 @@ func (r *Reopen) Continue(result script.Result) script.Step {
 func (r *Reopen) checkCollection(reply []byte) script.Step {
 	switch collection, done := r.lookUp.Take(reply); {
 	case !done:
-		return own(r.Server, r.lookUp.Command())
+		return script.Own(r.Server, r.lookUp.Command())
 	case collection != r.collection:
 		return r.giveUp(Changed)
 	}
@@ -171,7 +171,7 @@ func (r *Reopen) readOn() script.Step {
 	case ended != "":
 		return r.giveUp(ended)
 	case left > 0 && r.ID != 0:
-		return own(r.Server, r.query.GetMore(r.ID, left))
+		return script.Own(r.Server, r.query.GetMore(r.ID, left))
 	case left != 0 || r.digest != r.cursor.digest:
 		return r.giveUp(Changed)
 	}

@@ -39,7 +39,7 @@ func (s foreignStatement) Continue(script.Result) script.Step { return script.St
 func (foreignStatement) Abandon() script.Step                 { return script.Step{} }
 
 func (s *foreignCommit) Continue(result script.Result) script.Step {
-	reply := parse(result.Body)
+	reply := result.Reply()
 	goesOn := s.aborted && reply.Clean() || !s.aborted && reply.Code == command.TransactionCommitted
 	switch s.aborted = true; {
 	case !goesOn:

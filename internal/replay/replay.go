@@ -14,7 +14,6 @@ import (
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/protocol/script"
 	"github.com/mongoroute/mongoroute/internal/rules"
-	"github.com/mongoroute/mongoroute/opmsg"
 )
 
 // Result says how a replay has ended, or why some work has no protection. Metrics show the text.
@@ -126,20 +125,9 @@ func (d *digest) addDocuments(batch []byte) (count int64) {
 	return count
 }
 
-func parse(body []byte) *command.Reply {
-	reply := new(command.Reply)
-	_ = reply.ParseBody(body) // the proxy has parsed it before
-	return reply
-}
-
-// own returns the step that runs a body, on the given server if there is one.
-func own(server string, body []byte) script.Step {
-	return script.Run(script.Command{Message: opmsg.AppendMsg(nil, 0, 0, 0, body), Server: server, Own: true})
-}
-
-// cleanUp is own for a command that runs even if the client has left.
+// cleanUp is script.Own for a command that runs even if the client has left.
 func cleanUp(server string, body []byte) script.Step {
-	step := own(server, body)
+	step := script.Own(server, body)
 	step.Commands[0].OutlivesClient = true
 	return step
 }

@@ -314,3 +314,5 @@ func TestWhichCursorsAreKept(t *testing.T) {
 		}
 	}
 }
+
+func parse(body []byte) *command.Reply { return (&script.Result{Body: body}).Reply() }

@@ -51,7 +51,7 @@ func (r *Rerun) Continue(result script.Result) script.Step {
 	if result.Election != r.primary.Election && !result.Election.IsZero() { // the same member, elected again meanwhile
 		r.t.home = result.Election
 	}
-	switch reply := parse(result.Body); {
+	switch reply := result.Reply(); {
 	case reply.Interrupted() && !result.Spent:
 		r.Result = Interrupted
 	case !reply.OK:

@@ -47,10 +47,13 @@ func Wrap(r *command.Request, message []byte, n command.Number, maxTime time.Dur
 	return w, script.Run(script.Command{Message: edited(r, message, &command.Edits{Number: n, MaxTime: limit, Wrap: true}), Own: true})
 }
 
+// Session returns the one that the write runs in.
+func (w *Write) Session() [16]byte { return w.number.Session }
+
 // Continue takes each command's result.
 func (w *Write) Continue(result script.Result) script.Step {
 	w.Reusable = w.Reusable && !result.MayHaveRun
-	return w.next(result, parse(result.Body))
+	return w.next(result, result.Reply())
 }
 
 // Abandon aborts, which frees the locks and does nothing to a transaction that has committed.
@@ -78,11 +81,7 @@ func (w *Write) afterStatement(result script.Result, reply *command.Reply) scrip
 	switch fault := reply.FirstFault(); {
 	case reply.Clean() && reply.CursorID == 0:
 		w.reply, w.election, w.next = slices.Clone(result.Body), result.Election, w.afterCommit
-		var limit []byte
-		if left := w.timeLeft(); left != 0 {
-			limit = bsoncore.AppendInt64Element(nil, "maxTimeMS", max(left.Milliseconds(), 1))
-		}
-		return own("", w.ending("commitTransaction", w.request.Fields("writeConcern"), limit))
+		return script.Own("", w.ending("commitTransaction", w.request.Fields("writeConcern"), command.MaxTimeField(w.timeLeft())))
 	case reply.Clean(): // a bulkWrite's results do not fit one reply, and its cursor would end with the transaction
 		w.Plain = TooLarge
 	case result.Spent, fault.Code == command.Interrupted:
@@ -133,7 +132,7 @@ func (w *Write) afterCommit(result script.Result, reply *command.Reply) script.S
 // askMajority sends the commit again, since only a majority can say that there was none.
 func (w *Write) askMajority(then func(script.Result, *command.Reply) script.Step) script.Step {
 	w.next = then
-	return own("", w.ending("commitTransaction", command.MajorityConcern()))
+	return script.Own("", w.ending("commitTransaction", command.MajorityConcern()))
 }
 
 func (w *Write) afterDenial(result script.Result, reply *command.Reply) script.Step {

@@ -56,8 +56,7 @@ func (s *search) ask() script.Step {
 }
 
 func (s *search) Continue(result script.Result) script.Step {
-	var reply command.Reply
-	_ = reply.ParseBody(result.Body) // it has been parsed before
+	reply := result.Reply()
 	if reply.Code == command.HostUnreachable && !result.MayHaveRun {
 		s.unreachable = s.servers[0]
 	} else if reply.Code != command.CursorNotFound {

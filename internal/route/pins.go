@@ -97,6 +97,7 @@ type Origin struct {
 type Pins struct {
 	Cursors      Table[int64, Cursor]
 	Transactions Table[TransactionKey, Transaction]
+	Numbers      Numbers
 	Latest       Latest // is as old as the pins: both end with the cluster's history
 	Written      reads.Mark
 	ReadConcern  reads.DefaultConcern

@@ -84,6 +84,8 @@ func (p *Planner) Choose(r *command.Request, constraints *Constraints) (int, *co
 		return None, err
 	case r.InTransaction && p.description.Type == sdam.Sharded:
 		return rendezvous(p.description, r.Session, constraints.Avoid), nil
+	case p.description.Type == sdam.Sharded && r.AboutMember(): // always the same one
+		return rendezvous(p.description, [16]byte{}, constraints.Avoid), nil
 	case len(servers) == 1:
 		return servers[0], nil
 	}

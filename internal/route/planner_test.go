@@ -119,8 +119,8 @@ func TestPinsExpireButALostCursorIsRefusedUntilItIsKilled(t *testing.T) {
 func TestASessionServesOneWriteAtATimeAndIsRetiredAfterAnUnknownOutcome(t *testing.T) {
 	var s Sessions
 	first, second := s.Take(), s.Take()
-	s.Return(first, after(NumberedWrite, Refused))
-	s.Return(second, after(NumberedWrite, Unknown))
+	s.Return(first, after(NumberedWrite, Refused).MayHaveRun())
+	s.Return(second, after(NumberedWrite, Unknown).MayHaveRun())
 	again, fresh := s.Take(), s.Take()
 	if again != (command.Number{Session: first.Session, Transaction: 2}) || first.Session == second.Session || fresh.Session == second.Session {
 		t.Errorf("got %v and %v after %v and %v", again, fresh, first, second)

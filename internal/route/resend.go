@@ -115,6 +115,8 @@ type History struct {
 	Class    Class
 	Attempts [Unknown + 1]uint16 // by outcome
 	Last     Outcome
+	// Unanswered has the servers that may yet run an attempt: its connection was lost, or a mongos has lost its own.
+	Unanswered []Process
 	// OwnNumber is set once the proxy has numbered the write. It is never unset
 	// after an unknown outcome.
 	OwnNumber bool

@@ -11,7 +11,8 @@ import (
 // write at a time. One that a server has forgotten is still good, since its
 // numbers only rise.
 type Sessions struct {
-	idle []command.Number // the last that each has used
+	idle    []command.Number  // the last that each has used
+	retired map[[16]byte]bool // in use, and about to be killed
 	// displaced are clients' sessions whose writes have run in these, and so have not kept them alive.
 	displaced map[[16]byte]struct{}
 }
@@ -31,10 +32,19 @@ func (s *Sessions) Take() (n command.Number) {
 
 // Return makes n's session available again, unless an attempt under it may
 // still be running: the next write would wait behind that one.
-func (s *Sessions) Return(n command.Number, h *History) {
-	if !h.MayHaveRun() {
+func (s *Sessions) Return(n command.Number, mayBeRunning bool) {
+	if !mayBeRunning && !s.retired[n.Session] {
 		s.idle = append(s.idle, n)
 	}
+	delete(s.retired, n.Session)
+}
+
+// Retire keeps a session that is in use from being used again.
+func (s *Sessions) Retire(session [16]byte) {
+	if s.retired == nil {
+		s.retired = map[[16]byte]bool{}
+	}
+	s.retired[session] = true
 }
 
 // Displace notes a client's session. It returns how many there are if that is a new one, and else 0.

@@ -143,6 +143,18 @@ func (c *client) silent() bool {
 	return errors.Is(err, os.ErrDeadlineExceeded)
 }
 
+// hasReply reports whether something has arrived, and leaves it unread.
+func (c *client) hasReply() bool {
+	c.t.Helper()
+	raw, err := c.conn.(*net.TCPConn).SyscallConn()
+	must(c.t, err)
+	n := 0
+	must(c.t, raw.Control(func(fd uintptr) {
+		n, _, _ = syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
+	}))
+	return n > 0
+}
+
 func (c *client) unanswered() {
 	c.t.Helper()
 	if !c.silent() {

@@ -36,6 +36,7 @@ func TestMovingToAnotherCluster(t *testing.T) {
 		"has a driver log in again with no error":       moveLoggedIn,
 		"keeps the old cluster's time from the new one": moveClusterTime,
 		"ends cursors, streams and transactions":        movePins,
+		"gives no change stream the copied documents":   moveChangeStreams,
 		"sends nothing again, and lets no driver do so": moveNoRepeat,
 		"is what a change of the shared account means":  moveAccount,
 	} {
@@ -204,6 +205,53 @@ func movePins(t *testing.T, from, to moveCluster) {
 	await(s.t, "the stream's end", func() bool { m, _ = watcher.next(); return m.flags&moreToCome == 0 })
 	mentions(t, text(m.body, "errmsg"), "URI was changed")
 	awaitCount(t, "connections to the old cluster", 0, connections)
+}
+
+const moveCodeHistoryLost = 286
+
+func watchFrom(start ...any) []any {
+	return []any{"aggregate", coll, "pipeline", bson.A{doc("$changeStream", doc(start...))}, "cursor", doc()}
+}
+
+func moveChangeStreams(t *testing.T, from, to moveCluster) {
+	s := from.controlledProxy(t, "shared")
+	c, waiter := s.dial(), s.dial()
+	created := c.ok("create", coll, "writeConcern", doc("w", "majority"))
+	idle, waiting := c.ok(watchFrom()...), cursorID(t, c.ok(watchFrom()...))
+	var stream *mongo.ChangeStream
+	if serverAtLeast(t, 4, 4) {
+		var err error
+		stream, err = s.driver().db.Collection(coll).Watch(t.Context(), mongo.Pipeline{})
+		must(t, err)
+	}
+	s.do("pause")
+	waiter.send("getMore", waiting, "collection", coll)
+	s.awaitHeld(1)
+	second, _ := created.Lookup("operationTime").Timestamp()
+	await(t, "the next second, so that the copy has later times", func() bool { return time.Now().Unix() > int64(second) })
+	to.run(s, failoverMajority(insertOf(numbered(3)...))...)
+	s.moveTo(to)
+	s.do("resume")
+
+	token := idle.Lookup("cursor", "postBatchResumeToken")
+	for _, reply := range []bson.Raw{waiter.reply(), c.run("getMore", cursorID(t, idle), "collection", coll), c.run(watchFrom("resumeAfter", token)...),
+		c.run(watchFrom("startAfter", token)...), c.run(watchFrom("startAtOperationTime", created.Lookup("operationTime"))...)} {
+		refusedWith(t, reply, moveCodeHistoryLost)
+		failoverLabelled(t, reply, "NonResumableChangeStreamError")
+	}
+	if stream != nil {
+		equal(t, "a driver's stream has an event", stream.Next(bounded(t)), false)
+		mentions(t, stream.Err().Error(), "open a new one")
+	}
+
+	// The new cluster's own tokens are good at once, though their times are as early as the old one's.
+	token = c.ok(watchFrom()...).Lookup("cursor", "postBatchResumeToken")
+	for id := 10; id < 12; id++ {
+		c.ok(failoverMajority(insertOf(doc("_id", id)))...)
+		events := batch(t, c.ok(watchFrom("resumeAfter", token)...))
+		equal(t, "the first event's document", number(t, events[0], "documentKey", "_id"), id)
+		token = events[0].Lookup("_id")
+	}
 }
 
 func moveNoRepeat(t *testing.T, from, to moveCluster) {

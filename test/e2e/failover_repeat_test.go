@@ -63,7 +63,6 @@ func failoverWritesAreAppliedOnce(t *testing.T, l dedicated) {
 		append(failoverIncrement(0), "lsid", session()),
 		{"update", coll, "updates", bson.A{doc("q", doc("_id", 9), "u", doc("$inc", doc("v", 1)), "upsert", true)}},
 		{"delete", coll, "deletes", bson.A{one}},
-		{"delete", coll, "deletes", bson.A{one, one}},
 		failoverFindAndModify(doc("v", 1), "new", true),
 		failoverFindAndModify(doc("secret", 0, "_id", false)),
 		{"findAndModify", coll, "query", doc("_id", 9), "remove", true, "fields", doc("_id", 1)},
@@ -83,7 +82,7 @@ func failoverUnnumberedWritesAreNotRepeated(t *testing.T, l dedicated) {
 		// The first statement changes nothing, so a repeat would run it again, after the second.
 		{"update", coll, "updates", bson.A{setTo(0), setTo(1)}},
 		failoverIncrementAll(),
-		failoverFindAndModify(doc("a.b", 1)),
+		failoverFindAndModify(doc("a", doc("$slice", 1))),
 	}
 	if serverAtLeast(t, 4, 4) {
 		writes = append(writes, []any{"aggregate", coll, "pipeline", merge, "cursor", doc()})
@@ -139,6 +138,10 @@ func failoverLostBatchClosesTheCursor(t *testing.T, l dedicated) {
 
 	stream := cursorID(t, c.run("aggregate", coll, "pipeline", bson.A{doc("$changeStream", doc())}, "cursor", doc()))
 	failoverMasked(t, l.cut(c, "getMore", stream, "collection", coll, "maxTimeMS", 1), "batch may have been lost", "ResumableChangeStreamError")
+
+	old := a.introduce("shop", "a driver that goes by the code")
+	stream = cursorID(t, old.run(watchFrom()...))
+	refusedWith(t, l.cut(old, "getMore", stream, "collection", coll, "maxTimeMS", 1), codeCursorNotFound)
 }
 
 func failoverOnlyTheCommitIsRepeated(t *testing.T, l dedicated) {

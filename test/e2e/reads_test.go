@@ -409,6 +409,6 @@ func TestASecondListenerStandsAsTheSetsSecondary(t *testing.T) {
 	old.SetMode(mgo.Secondary, true)
 	old.SelectServers(mgobson.D{{Name: "dc", Value: "north"}})
 	var server struct{ Host string }
-	must(t, old.Run("serverStatus", &server))
+	must(t, old.DB(a.db).C(coll).Pipe([]mgobson.M{{"$collStats": mgobson.M{}}}).One(&server))
 	equal(t, "the member that mgo has reached", addressOf(t, server.Host), member(t, north).Address)
 }

@@ -36,7 +36,7 @@ func TestRequestsSentTogetherAreAnsweredInOrder(t *testing.T) {
 	c.write(all)
 	for i := range rounds {
 		equal(t, "inserted", number(t, c.answerTo(3*i+1).body, "n"), 1)
-		equal(t, "msg", text(c.answerTo(3*i+2).body, "msg"), "isdbgrid")
+		equal(t, "it is a hello", has(c.answerTo(3*i+2).body, "ismaster"), true)
 		equal(t, "count", number(t, c.answerTo(3*i+3).body, "n"), i+1)
 	}
 }

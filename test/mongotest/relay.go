@@ -19,6 +19,7 @@ type Relay struct {
 	port     *Port
 	listener net.Listener
 	running  sync.WaitGroup
+	closing  chan struct{}
 
 	accepted, sent atomic.Int64
 
@@ -48,7 +49,7 @@ func StartRelay(ctx context.Context, target string) (*Relay, error) {
 	if err != nil {
 		return nil, errors.Join(err, port.Close())
 	}
-	r := &Relay{Address: port.Address, port: port, listener: listener, links: map[*link]struct{}{}}
+	r := &Relay{Address: port.Address, port: port, listener: listener, links: map[*link]struct{}{}, closing: make(chan struct{})}
 	r.Redirect(target)
 	r.running.Go(func() {
 		for {
@@ -121,6 +122,9 @@ func (r *Relay) eachLink(do func(*link)) {
 // Close stops listening and closes every connection.
 func (r *Relay) Close() error {
 	r.mu.Lock()
+	if !r.closed {
+		close(r.closing)
+	}
 	r.closed = true
 	r.mu.Unlock()
 	err := r.listener.Close()

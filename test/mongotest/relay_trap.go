@@ -11,9 +11,11 @@ const longestMarker = 256
 var errCut = errors.New("cut on demand")
 
 type trap struct {
-	marker []byte
-	pass   int
-	sprung chan struct{}
+	marker  []byte
+	pass    int
+	sprung  chan struct{}
+	release chan struct{} // nil unless the request is to be held
+	held    chan struct{}
 }
 
 // CutReply lets the next request that contains marker (of at most 256 bytes)
@@ -26,6 +28,39 @@ func (r *Relay) CutReply(marker string, pass int) <-chan struct{} {
 	defer r.mu.Unlock()
 	r.trap = t
 	return t.sprung
+}
+
+// HoldRequest keeps back the next request that contains marker and closes its client's connection, upon which held is
+// closed. After release, the request reaches the server, and the channel is closed once that has answered.
+// It has the limits of CutReply, and is for requests that come in one read.
+func (r *Relay) HoldRequest(marker string) (held <-chan struct{}, release func() <-chan struct{}) {
+	t := &trap{marker: []byte(marker), sprung: make(chan struct{}), release: make(chan struct{}), held: make(chan struct{})}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.trap = t
+	return t.held, func() <-chan struct{} {
+		close(t.release)
+		return t.sprung
+	}
+}
+
+// hold keeps the server's side open until it has answered, since a server gives up some work whose client has left.
+func (w *requests) hold(t *trap, data []byte) error {
+	_ = w.link.client.Close()
+	close(t.held)
+	select {
+	case <-t.release:
+	case <-w.relay.closing:
+		return errCut
+	}
+	if _, err := w.link.server.Write(data); err != nil {
+		return err
+	}
+	select {
+	case <-t.sprung:
+	case <-w.relay.closing:
+	}
+	return errCut
 }
 
 // takeTrap disarms and returns the trap if its marker ends in what follows past.
@@ -54,6 +89,9 @@ type requests struct {
 func (w *requests) Write(data []byte) (int, error) {
 	if t := w.relay.takeTrap(w.past, data); t != nil {
 		w.link.doomed.Store(t)
+		if t.release != nil {
+			return 0, w.hold(t, data)
+		}
 	}
 	w.past = append(w.past, data[max(0, len(data)-longestMarker):]...)
 	w.past = w.past[max(0, len(w.past)-longestMarker):]

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/panjf2000/gnet/v2"
@@ -61,6 +62,9 @@ func (c *conn) release() {
 // end reports the end of the socket, and closes once all is delivered.
 func (c *conn) end(cause error) {
 	if !c.released {
+		if c.server && (len(c.in.B) > 0 || c.unsplit > 0) {
+			cause = fmt.Errorf("%w, %w", cause, ErrCutOff)
+		}
 		c.release()
 		c.reportEnd(cause)
 		c.regulate()

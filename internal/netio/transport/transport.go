@@ -113,6 +113,7 @@ var (
 	ErrTooLarge   = errors.New("message too large")
 	ErrHalfSent   = errors.New("a half-sent message was not completed in time")
 	ErrNotReading = errors.New("the peer does not read its replies, and another message needs the memory")
+	ErrCutOff     = errors.New("in the middle of a reply") // it comes with the socket's own error
 	ErrTLSOnPlain = errors.New("the peer speaks TLS on a plain-text connection")
 )
 

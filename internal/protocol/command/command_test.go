@@ -50,12 +50,15 @@ func TestOnlyWritesThatRepeatSafelyAreNumbered(t *testing.T) {
 	for json, want := range map[string]bool{
 		`{'insert':'c','documents':[{},{}]}`:                    true,
 		`{'update':'c','updates':[{'multi':false}]}`:            true,
-		`{'delete':'c','deletes':[{'limit':1},{'limit':1}]}`:    true,
 		`{'findandmodify':'c','fields':{'a':1,'_id':0}}`:        true,
 		`{'update':'c','updates':[{},{}]}`:                      false,
 		`{'update':'c','updates':[{'multi':1}]}`:                false,
 		`{'delete':'c','deletes':[{'limit':0.0}]}`:              false,
-		`{'findAndModify':'c','fields':{'a.b':1}}`:              false,
+		`{'findAndModify':'c','fields':{'a.b':1}}`:              true,
+		`{'findAndModify':'c','fields':{'a.b':1,'a':1}}`:        false,
+		`{'findAndModify':'c','fields':{'_id.b':1}}`:            false,
+		`{'findAndModify':'c','fields':{'a.$':1}}`:              false,
+		`{'delete':'c','deletes':[{'limit':1},{'limit':1}]}`:    false,
 		`{'findAndModify':'c','fields':{'a':{'$slice':1}}}`:     false,
 		`{'bulkWrite':1,'ops':[{},{}]}`:                         false,
 		`{'insert':'c','writeConcern':{'w':0}}`:                 false,
@@ -148,7 +151,7 @@ func TestARepeatedFindAndModifyReturnsWhatWasAskedFor(t *testing.T) {
 		`{'_id':1,'a':0}`: `{'_id':1,'b':3}`,
 	} {
 		r, _ := parse(t, `{'findAndModify':'c','fields':`+fields+`}`)
-		wantDoc(t, r.AsFirstReply(doc(t, `{'value':{'_id':1,'a':2,'b':3},'retriedStmtId':0,'ok':1}`)), `{'value':`+want+`,'ok':1}`)
+		wantDoc(t, AsFirstReply(r.Project(doc(t, `{'value':{'_id':1,'a':2,'b':3},'retriedStmtId':0,'ok':1}`))), `{'value':`+want+`,'ok':1}`)
 	}
 }
 

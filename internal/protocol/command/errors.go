@@ -28,6 +28,7 @@ const (
 	CursorNotFound                Code = 43
 	MaxTimeMSExpired              Code = 50
 	CommandNotFound               Code = 59
+	WriteConcernFailed            Code = 64
 	InvalidOptions                Code = 72
 	InvalidNamespace              Code = 73
 	ShutdownInProgress            Code = 91
@@ -39,6 +40,7 @@ const (
 	NoSuchTransaction             Code = 251
 	TransactionCommitted          Code = 256
 	ExceededTimeLimit             Code = 262
+	ChangeStreamHistoryLost       Code = 286
 	MechanismUnavailable          Code = 334
 	Interrupted                   Code = 11601
 
@@ -74,7 +76,7 @@ var codeNames = map[Code]string{
 	FailedToSatisfyReadPreference: "FailedToSatisfyReadPreference", IncompatibleServerVersion: "IncompatibleServerVersion",
 	tooManyDocumentSequences: "TooManyDocumentSequences", ExceededTimeLimit: "ExceededTimeLimit",
 	MechanismUnavailable: "MechanismUnavailable", Interrupted: "Interrupted", InvalidOptions: "InvalidOptions",
-	NoSuchTransaction: "NoSuchTransaction",
+	NoSuchTransaction: "NoSuchTransaction", WriteConcernFailed: "WriteConcernFailed", ChangeStreamHistoryLost: "ChangeStreamHistoryLost",
 }
 
 func (c Code) String() string {
@@ -86,13 +88,14 @@ func (c Code) String() string {
 
 // The error labels that drivers act on.
 const (
-	RetryableWriteError        = "RetryableWriteError"
-	TransientTransactionError  = "TransientTransactionError"
-	ResumableChangeStreamError = "ResumableChangeStreamError"
-	UnknownCommitResult        = "UnknownTransactionCommitResult"
-	NoWritesPerformed          = "NoWritesPerformed"
-	RetryableError             = "RetryableError"
-	SystemOverloadedError      = "SystemOverloadedError"
+	RetryableWriteError           = "RetryableWriteError"
+	TransientTransactionError     = "TransientTransactionError"
+	ResumableChangeStreamError    = "ResumableChangeStreamError"
+	NonResumableChangeStreamError = "NonResumableChangeStreamError"
+	UnknownCommitResult           = "UnknownTransactionCommitResult"
+	NoWritesPerformed             = "NoWritesPerformed"
+	RetryableError                = "RetryableError"
+	SystemOverloadedError         = "SystemOverloadedError"
 )
 
 // The manual tells users to look for these in the proxy's errors.

@@ -47,6 +47,7 @@ type Info struct {
 	canonical    []byte // its own name, also if it is rare
 	onCollection bool
 	controls     bool
+	aboutMember  bool
 	kind         Kind
 }
 
@@ -120,6 +121,7 @@ func newInfo(name string, kind Kind) *Info {
 		onCollection: slices.Contains(collectionCommands, name),
 		BeforeLogin:  kind.Local() || slices.Contains(beforeLogin, name),
 		ManagesUsers: slices.Contains(strings.Fields(userCommands), name),
+		aboutMember:  slices.Contains(memberReads, name),
 		ForRouter:    slices.Contains(strings.Fields(routerCommands), name),
 		controls:     slices.Contains(controlCommands, name) || strings.HasPrefix(name, "replSet"),
 	}

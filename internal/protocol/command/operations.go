@@ -90,10 +90,7 @@ func WriteConcern(w int32) []byte {
 }
 
 // SessionOf returns the id in a document's lsid.
-func SessionOf(doc []byte) (session [16]byte) {
-	copy(session[:], bsonwalk.Lookup(bsonwalk.Lookup(doc, "lsid").Document(), "id").Binary())
-	return session
-}
+func SessionOf(doc []byte) [16]byte { return idOf(bsonwalk.Lookup(doc, "lsid").Document()) }
 
 // IsMaster returns the form of hello that every server knows.
 func IsMaster() []byte { return onAnyMember(bsoncore.NewDocumentBuilder().AppendInt32("isMaster", 1)) }

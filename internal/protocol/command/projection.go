@@ -2,26 +2,26 @@ package command
 
 import (
 	"bytes"
+	"strconv"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 )
 
-// projection is a findAndModify's fields argument of the kind that the proxy
-// can apply itself: top-level names, included or excluded. It has to, because
-// a server answers a repeat with the whole document.
-type projection struct {
-	fields    []byte
-	inclusion bool
-}
+// This file applies a findAndModify's fields argument, which a server ignores when it answers a repeat.
 
-func parseProjection(fields []byte) (p projection, ok bool) {
+// maxDottedProjection bounds the search for paths that overlap, which compares each with all the others.
+const maxDottedProjection = 4 << 10
+
+// plainProjection reports whether fields only includes, or only excludes, paths that do not overlap.
+func plainProjection(fields []byte) (inclusion, plain bool) {
 	var includes, excludes, includesID bool
 	for w := bsonwalk.Fields(fields); w.Next(); {
 		_, isNumber := w.Int()
-		if !isNumber && w.Type != bsoncore.TypeBoolean || bytes.ContainsAny(w.Key, ".$") {
-			return p, false
+		if !isNumber && w.Type != bsoncore.TypeBoolean || !plainPath(w.Key, fields) {
+			return false, false
 		}
 		switch {
 		case w.Is("_id"):
@@ -32,27 +32,95 @@ func parseProjection(fields []byte) (p projection, ok bool) {
 			excludes = true
 		}
 	}
-	return projection{fields, includes || includesID && !excludes}, !includes || !excludes
+	return includes || includesID && !excludes, !includes || !excludes
 }
 
-func (p projection) keeps(key []byte) bool {
-	if rule := bsonwalk.Lookup(p.fields, string(key)); rule.Present() {
-		return rule.True()
+func plainPath(path, fields []byte) bool {
+	if bytes.ContainsRune(path, '$') || bytes.HasPrefix(path, []byte("_id.")) {
+		return false
 	}
-	return !p.inclusion || string(key) == "_id"
+	for i, b := range path {
+		if b == '.' && (len(fields) > maxDottedProjection || bsonwalk.Lookup(fields, string(path[:i])).Present()) {
+			return false
+		}
+	}
+	return true
 }
 
-// AsFirstReply returns the reply to a repeat under the proxy's number as the
-// first attempt would have given it.
-func (r *Request) AsFirstReply(reply []byte) []byte {
-	p, _ := parseProjection(r.write.projection)
-	return rebuild(nil, reply, func(dst []byte, w *bsonwalk.Walker) []byte {
-		switch {
-		case w.Is("retriedStmtId") || w.Is("retriedStmtIds"):
-			return dst
-		case w.Is("value") && w.Document() != nil:
-			return bsoncore.AppendDocumentElement(dst, "value", filter(w.Document(), p.keeps))
+// paths is a tree of field names. An empty one stands for all of its field.
+type paths map[string]paths
+
+func pathsOf(fields []byte, inclusion bool) paths {
+	root := paths{}
+	if inclusion && !bsonwalk.Lookup(fields, "_id").Present() {
+		root["_id"] = paths{}
+	}
+	for w := bsonwalk.Fields(fields); w.Next(); {
+		if w.True() != inclusion { // only _id may differ from the rest
+			continue
 		}
-		return append(dst, w.Element()...)
+		node := root
+		for name := range strings.SplitSeq(string(w.Key), ".") {
+			if node[name] == nil {
+				node[name] = paths{}
+			}
+			node = node[name]
+		}
+	}
+	return root
+}
+
+func (p paths) project(doc []byte, inclusion bool) []byte {
+	return rebuild(nil, doc, func(dst []byte, w *bsonwalk.Walker) []byte {
+		below, named := p[string(w.Key)]
+		switch {
+		case len(below) > 0:
+			return below.appendProjected(dst, string(w.Key), w.Value, inclusion)
+		case named == inclusion:
+			return append(dst, w.Element()...)
+		}
+		return dst
 	})
+}
+
+// appendProjected appends a field that paths lead into. An inclusion drops a value that has no fields.
+func (p paths) appendProjected(dst []byte, key string, v bsonwalk.Value, inclusion bool) []byte {
+	switch {
+	case v.Document() != nil:
+		return bsoncore.AppendDocumentElement(dst, key, p.project(v.Data, inclusion))
+	case v.Array() != nil:
+		kept := 0
+		return rebuild(bsoncore.AppendHeader(dst, v.Type, key), v.Data, func(dst []byte, w *bsonwalk.Walker) []byte {
+			longer := p.appendProjected(dst, strconv.Itoa(kept), w.Value, inclusion)
+			if len(longer) > len(dst) {
+				kept++
+			}
+			return longer
+		})
+	case inclusion:
+		return dst
+	}
+	return append(bsoncore.AppendHeader(dst, v.Type, key), v.Data...)
+}
+
+// Projects reports whether the request is a findAndModify that asks for less than its whole document.
+func (r *Request) Projects() bool {
+	return len(r.write.projection) > bsoncore.EmptyDocumentLength && r.Is("findAndModify")
+}
+
+// Projectable reports whether Project can do what the request's projection asks.
+func (r *Request) Projectable() bool {
+	_, plain := plainProjection(r.write.projection)
+	return plain
+}
+
+// Project returns the reply with the request's projection applied. To do that twice changes nothing.
+func (r *Request) Project(reply []byte) []byte {
+	inclusion, plain := plainProjection(r.write.projection)
+	value := bsonwalk.Lookup(reply, "value").Document()
+	if !plain || value == nil {
+		return reply
+	}
+	value = pathsOf(r.write.projection, inclusion).project(value, inclusion)
+	return Replace(reply, "value", bsoncore.AppendDocumentElement(nil, "value", value))
 }

@@ -55,6 +55,7 @@ type Reply struct {
 	opmsg.Msg
 	OK       bool
 	Fault          // at the top level, unless OK
+	Repeated bool  // it says that some of the write had run already, under the same number
 	CursorID int64 // of the cursor that stays open, or 0
 
 	OperationTime Timestamp
@@ -91,6 +92,8 @@ func (r *Reply) ParseBody(body []byte) error {
 			r.writeErrors = w.Array()
 		case "writeConcernError":
 			r.writeConcernError = w.Document()
+		case "retriedStmtId", "retriedStmtIds":
+			r.Repeated = true
 		case "nErrors":
 			r.hasBatchErrors = w.True()
 		case "operationTime":

@@ -50,8 +50,8 @@ type Request struct {
 	NoTimeout    bool // the server keeps its cursor however long that is idle
 	Controls     bool // it shows why work is stuck, or ends it
 
-	hasSession, hasMaxTime, hasComment bool
-	write                              writeFacts
+	hasSession, hasMaxTime, hasComment, hasMemberStage bool
+	write                                              writeFacts
 }
 
 // Parse fills r from a whole OP_MSG.
@@ -161,6 +161,7 @@ func onlyInline(out []byte) bool {
 
 func (r *Request) noteStage(stage []byte) {
 	for w := bsonwalk.Fields(stage); w.Next(); {
+		r.hasMemberStage = r.hasMemberStage || isMemberStage(w.Key)
 		switch string(w.Key) {
 		case "$out", "$merge":
 			r.Kind = Output
@@ -211,9 +212,10 @@ func (r *Request) asksForProfilingLevel() bool {
 		func(setting string) bool { return bsonwalk.Lookup(r.Body, setting).Present() })
 }
 
-// PreferByDefault gives a read that names no read preference this one, unless it is nil.
+// PreferByDefault gives a read that names no read preference this one, unless it is nil. What one member says
+// of itself is not left to chance: the next command may act on it, or be compared with it.
 func (r *Request) PreferByDefault(preference []byte) {
-	if preference != nil && r.Kind == Read && !r.ReadPreference.Present() {
+	if preference != nil && r.Kind == Read && !r.ReadPreference.Present() && !r.AboutMember() {
 		r.DefaultPreference = preference
 		r.ReadPreference = bsonwalk.Value{Type: bsoncore.TypeEmbeddedDocument, Data: preference}
 	}
@@ -222,9 +224,11 @@ func (r *Request) PreferByDefault(preference []byte) {
 // commentAnywhere is the wire version (MongoDB 4.4) from which every command takes a comment.
 const commentAnywhere = 9
 
-// TakesComment reports whether a comment can be added. One on a getMore would replace its query's.
+// TakesComment reports whether a comment can be added. One on a getMore would replace its query's,
+// and one on an explain that of the command inside it.
 func (r *Request) TakesComment(wireVersion int) bool {
-	return !r.hasComment && r.Kind != GetMore && len(r.Body) <= maxNumberedBody && (wireVersion >= commentAnywhere || r.Is("find") || r.Is("aggregate"))
+	hasComment := r.hasComment || r.Is("explain") && bsonwalk.Lookup(r.argument.Document(), "comment").Present()
+	return !hasComment && r.Kind != GetMore && len(r.Body) <= maxNumberedBody && (wireVersion >= commentAnywhere || r.Is("find") || r.Is("aggregate"))
 }
 
 // EndsWork reports whether the command only finishes or gives up what has been begun.

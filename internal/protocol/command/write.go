@@ -14,6 +14,7 @@ const maxNumberedBody = 16 << 20
 // writeFacts are what decides whether a write can safely run twice under one number.
 type writeFacts struct {
 	statements   int    // updates, deletes or bulkWrite operations
+	documents    int    // of an insert
 	multi        bool   // one of them may change several documents
 	upsert       bool   // one of them may insert what it does not find
 	unnumberable bool   // w:0, encrypted, numbered statement by statement, or in an unusual session
@@ -25,6 +26,10 @@ func (f *writeFacts) note(w *bsonwalk.Walker) {
 	case "updates", "deletes", "ops":
 		for each := bsonwalk.Fields(w.Array()); each.Next(); {
 			f.noteStatement(each.Document())
+		}
+	case "documents":
+		for each := bsonwalk.Fields(w.Array()); each.Next(); {
+			f.documents++
 		}
 	case "writeConcern":
 		if n, isNumber := bsonwalk.Lookup(w.Document(), "w").Int(); isNumber && n == 0 {
@@ -42,6 +47,10 @@ func (f *writeFacts) noteSequence(s opmsg.Sequence) {
 	case "updates", "deletes", "ops":
 		for statement := range s.Documents.All() {
 			f.noteStatement(statement)
+		}
+	case "documents":
+		for range s.Documents.All() {
+			f.documents++
 		}
 	}
 }
@@ -74,15 +83,14 @@ func (r *Request) Numberable() bool {
 		return false
 	case r.write.unnumberable || r.Unacknowledged() || len(r.Body) > maxNumberedBody:
 		return false
-	case r.Is("bulkWrite") || r.Is("update") && r.write.statements > 1:
+	case r.Is("bulkWrite") || r.write.statements > 1:
 		// A server remembers only the statements that changed something, so on
 		// a repeat the others would run after statements that follow them.
 		return false
 	case isInternal(r.DB, r.Collection()):
 		return false
 	}
-	_, ok := parseProjection(r.write.projection)
-	return ok
+	return r.Projectable()
 }
 
 func isInternal(db, collection []byte) bool {

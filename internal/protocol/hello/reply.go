@@ -24,7 +24,8 @@ func (s *Set) isSecondary() bool { return s != nil && s.Address != s.Hosts[0] }
 // Answer is everything that goes into a reply to hello.
 type Answer struct {
 	Limits
-	Set          *Set // nil to answer as a mongos
+	Set          *Set // nil to answer as a mongos, or as a standalone
+	Standalone   bool
 	Version      sdam.TopologyVersion
 	ConnectionID int32
 	Time         time.Time
@@ -52,14 +53,14 @@ func (a *Answer) Document(to *Request) []byte {
 	}
 	if a.Set != nil {
 		doc = a.appendSet(doc)
-	} else {
+	} else if !a.Standalone {
 		doc = bsoncore.AppendStringElement(doc, "msg", "isdbgrid")
 	}
 	doc = appendVersion(doc, a.Version)
 	doc = bsoncore.AppendDateTimeElement(doc, "localTime", a.Time.UnixMilli())
 	doc = bsoncore.AppendInt32Element(doc, "connectionId", a.ConnectionID)
 	doc = bsoncore.AppendDoubleElement(a.appendAnswers(a.appendLimits(doc), to), "ok", 1)
-	doc = a.Times.appendClock(doc)
+	doc = a.Times.AppendClock(doc)
 	doc, _ = bsoncore.AppendDocumentEnd(doc, start) // start is in it
 	return doc
 }

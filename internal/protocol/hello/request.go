@@ -45,6 +45,10 @@ type Request struct {
 	Client *Client // nil unless the request introduces one
 }
 
+// PredatesLabels reports whether this is the handshake of a driver that may not know ResumableChangeStreamError.
+// Every driver that offers helloOk or says hello is younger than that label.
+func (h *Request) PredatesLabels() bool { return h.Client != nil && !h.HelloOK && !h.Modern }
+
 // Client is how a client introduces itself.
 type Client struct{ Application, Driver, Version string }
 

@@ -43,7 +43,8 @@ func (t *Times) appendLastWrite(doc []byte, now time.Time) []byte {
 	return doc
 }
 
-func (t *Times) appendClock(doc []byte) []byte {
+// AppendClock appends $clusterTime and operationTime, if they are known.
+func (t *Times) AppendClock(doc []byte) []byte {
 	if t.ClusterTime == nil {
 		return doc
 	}

@@ -123,5 +123,5 @@ func (s *Session) msg(message []byte) Step {
 		db:         stringAt(m.Body, "$db"),
 		body:       document(except(m.Body, "$db", "$readPreference")),
 		preference: field("$readPreference", bsonwalk.Lookup(m.Body, "$readPreference")),
-	}, s.replyInMsg)
+	}, func(reply []byte) Step { return s.replyInMsg(s.Host.WithTimes(reply)) })
 }

@@ -164,3 +164,5 @@ func want[T comparable](r *fixture, what string, got, want T) {
 		r.Fatalf("%s: got %v, want %v", what, got, want)
 	}
 }
+
+func (*fixture) WithTimes(reply []byte) []byte { return reply }

@@ -24,6 +24,8 @@ type Host interface {
 	Topology() *sdam.Description
 	// PresentsAsPrimary reports whether the client takes the proxy for a primary, and not for a mongos.
 	PresentsAsPrimary() bool
+	// WithTimes returns a command's reply with the cluster's times, if it lacks them.
+	WithTimes(reply []byte) []byte
 	// Cursor returns what any connection of the same user last noted, or else the zero values.
 	Cursor(id int64) (namespace string, position int32)
 	// NoteCursor keeps an open cursor's namespace, and how many documents it has returned.

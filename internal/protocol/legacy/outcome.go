@@ -10,9 +10,6 @@ import (
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 )
 
-// writeConcernFailed is also the code that a server gave for an election after the write.
-const writeConcernFailed = 64
-
 // outcome is a write's result, in the fields that getLastError reports.
 type outcome struct {
 	counts  []byte // n, updatedExisting, upserted
@@ -24,10 +21,11 @@ func (o *outcome) failed() bool { return o.fault != nil }
 
 var noCounts = number("n", 0)
 
+// unknownOutcome has the code that a server gave for an election after the write.
 func unknownOutcome(cause string) outcome {
 	return outcome{counts: noCounts, unknown: true, fault: fieldsOf(document(
 		text("err", "mongoroute: the outcome is unknown: "+cause),
-		number("code", writeConcernFailed), text("codeName", "WriteConcernFailed")))}
+		number("code", int64(command.WriteConcernFailed)), text("codeName", "WriteConcernFailed")))}
 }
 
 func outcomeOf(verb string, reply []byte) outcome {

@@ -28,7 +28,7 @@ func (s *Session) query(message []byte) Step {
 	if err := validate(q.Query, q.Projection); err != nil {
 		return refuse(failure(command.InvalidBSON, "%v", err))
 	}
-	c := call{db: db, preference: s.preferenceOf(q)}
+	c := call{db: db, preference: namedPreference(q)}
 	switch name := pseudoCommands[collection]; {
 	case collection == "$cmd":
 		c.body = commandOf(q.Query)
@@ -36,23 +36,35 @@ func (s *Session) query(message []byte) Step {
 		filter, _ := unwrap(q.Query)
 		c.db, c.body = "admin", document(number(name, 1), except(filter, "$readPreference"))
 	default:
+		if s.impliesSecondary(q, c) && !command.Unreplicated([]byte(db), []byte(collection)) {
+			c.preference = secondaryPreferred
+		}
 		return s.find(c, collection, q)
 	}
-	return s.command(c, s.replyOne)
+	if s.impliesSecondary(q, c) && !aboutMember(c) {
+		c.preference = secondaryPreferred
+	}
+	return s.command(c, func(reply []byte) Step { return s.replyOne(s.Host.WithTimes(reply)) })
 }
 
-// preferenceOf returns the $readPreference field that q asks for, or nil.
-// Sent to a primary, the secondaryOk bit asks for nothing: drivers also set it
-// for primaryPreferred and on every direct connection, and expect current data.
-func (s *Session) preferenceOf(q opmsg.Query) []byte {
+// namedPreference returns the $readPreference field that q has, or nil.
+func namedPreference(q opmsg.Query) []byte {
 	named := bsonwalk.Lookup(q.Query, "$readPreference")
 	if !named.Present() { // as a mongos wrote it for a shard
 		named = bsonwalk.Lookup(bsonwalk.Lookup(q.Query, "$queryOptions").Document(), "$readPreference")
 	}
-	if !named.Present() && q.Flags&opmsg.QuerySecondaryOK != 0 && !s.Host.PresentsAsPrimary() {
-		return secondaryPreferred
-	}
 	return field("$readPreference", named)
+}
+
+// impliesSecondary reports whether the secondaryOk bit stands for a read preference. Sent to a primary it asks
+// for nothing: drivers also set it for primaryPreferred and on every direct connection, and expect current data.
+func (s *Session) impliesSecondary(q opmsg.Query, c call) bool {
+	return c.preference == nil && q.Flags&opmsg.QuerySecondaryOK != 0 && !s.Host.PresentsAsPrimary()
+}
+
+func aboutMember(c call) bool {
+	var r command.Request
+	return r.Parse(c.message()) == nil && r.AboutMember()
 }
 
 // commandOf takes a command out of its wrapper, if it has one. Many commands

@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/opmsg"
 )
 
 // Script turns the result of each command into the next step. Its request ends
@@ -40,6 +41,13 @@ type Result struct {
 	Election bson.ObjectID
 }
 
+// Reply returns Body, parsed.
+func (r *Result) Reply() *command.Reply {
+	reply := new(command.Reply)
+	_ = reply.ParseBody(r.Body) // the proxy has parsed or made it
+	return reply
+}
+
 // Command is one command to run.
 type Command struct {
 	Message []byte // a whole OP_MSG, with any document sequences
@@ -48,6 +56,8 @@ type Command struct {
 	Server string
 	// Election, unless zero, is the only one of that server's in which the command may be sent, and only once.
 	Election bson.ObjectID
+	// SameConnection sends it, once, on the connection whose reply has started the script.
+	SameConnection bool
 	// Own marks a command that is the proxy's means to an end, which no rule applies to and no table shows.
 	Own bool
 	// OutlivesClient makes the command run even if the client has left.
@@ -73,3 +83,8 @@ type Step struct {
 
 // Run returns the step that runs one command.
 func Run(c Command) Step { return Step{Commands: []Command{c}} }
+
+// Own returns the step that runs a body of the proxy's own, on the given server if there is one.
+func Own(server string, body []byte) Step {
+	return Run(Command{Message: opmsg.AppendMsg(nil, 0, 0, 0, body), Server: server, Own: true})
+}
