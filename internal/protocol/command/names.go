@@ -106,6 +106,23 @@ var collectionCommands = strings.Fields(`find aggregate count distinct mapReduce
 	cloneCollectionAsCapped setIndexCommitQuorum createSearchIndexes updateSearchIndex dropSearchIndex compact reIndex validate
 	planCacheListFilters planCacheClear planCacheClearFilters planCacheSetFilter getMore killCursors analyze dbCheck`)
 
+// defaultTimeCommands are those that a cluster's defaultMaxTimeMS limits, unless they write.
+var defaultTimeCommands = strings.Fields("find aggregate count distinct dbHash")
+
+// defaultTimeVersion is the wire version (MongoDB 8.0) that has that setting.
+const defaultTimeVersion = 25
+
+// TakesDefaultMaxTime reports whether a server may give the request a limit of its own, which a maxTimeMS would replace.
+// A wire version of 0 is that of a server that is not known.
+func (r *Request) TakesDefaultMaxTime(wireVersion int) bool {
+	return (wireVersion >= defaultTimeVersion || wireVersion == 0) && r.Kind == Read && !r.hasMaxTime && slices.Contains(defaultTimeCommands, r.Info.Name)
+}
+
+// WaitsForLocks reports whether the command may wait until a transaction ends. A statement of another transaction fails instead.
+func (r *Request) WaitsForLocks() bool {
+	return !r.InTransaction && (r.Kind == Write || r.Kind == Output || r.Kind == Unknown)
+}
+
 var beforeLogin = strings.Fields("ping buildInfo connectionStatus listCommands isdbgrid")
 
 var (

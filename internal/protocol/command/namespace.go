@@ -1,6 +1,9 @@
 package command
 
-import "github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
+import (
+	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
+	"github.com/mongoroute/mongoroute/opmsg"
+)
 
 // The longest names that a server takes. Longer ones are cut.
 const maxCommandName, maxDatabaseName, maxNamespace = 64, 64, 255
@@ -27,7 +30,7 @@ func (r *Request) AppendNamespace(dst []byte) []byte {
 	case r.Is("renameCollection"):
 		whole = r.argument.Text()
 	case r.Is("bulkWrite"):
-		r.eachOf("nsInfo", func(entry []byte) bool {
+		eachOf(r.Msg, "nsInfo", func(entry []byte) bool {
 			whole = bsonwalk.Lookup(entry, "ns").Text()
 			return false
 		})
@@ -42,13 +45,13 @@ func (r *Request) AppendNamespace(dst []byte) []byte {
 }
 
 // eachOf visits the documents of an array, which may be in the body or a sequence, until visit returns false.
-func (r *Request) eachOf(key string, visit func(doc []byte) bool) {
-	for w := bsonwalk.Fields(bsonwalk.Lookup(r.Body, key).Array()); w.Next(); {
+func eachOf(m opmsg.Msg, key string, visit func(doc []byte) bool) {
+	for w := bsonwalk.Fields(bsonwalk.Lookup(m.Body, key).Array()); w.Next(); {
 		if !visit(w.Document()) {
 			return
 		}
 	}
-	for s := range r.Sequences() {
+	for s := range m.Sequences() {
 		if string(s.Name) != key {
 			continue
 		}
@@ -65,21 +68,28 @@ type Operation struct{ Command, Namespace string }
 
 // BulkOperations returns each kind of write that a bulkWrite makes to each namespace, once.
 func (r *Request) BulkOperations() (operations []Operation) {
-	var namespaces []string
-	r.eachOf("nsInfo", func(entry []byte) bool {
-		namespaces = append(namespaces, string(bsonwalk.Lookup(entry, "ns").Text()))
+	seen := map[Operation]bool{}
+	eachBulkWrite(r.Msg, func(verb string, namespace bsonwalk.Value) {
+		if o := (Operation{verb, string(namespace.Text())}); !seen[o] {
+			seen[o], operations = true, append(operations, o)
+		}
+	})
+	return operations
+}
+
+// eachBulkWrite visits each of a bulkWrite's operations.
+func eachBulkWrite(m opmsg.Msg, visit func(verb string, namespace bsonwalk.Value)) {
+	namespaces := make([]bsonwalk.Value, 0, 16) // so many stay on the stack
+	eachOf(m, "nsInfo", func(entry []byte) bool {
+		namespaces = append(namespaces, bsonwalk.Lookup(entry, "ns"))
 		return true
 	})
-	seen := map[Operation]bool{}
-	r.eachOf("ops", func(op []byte) bool {
+	eachOf(m, "ops", func(op []byte) bool {
 		for _, verb := range [...]string{"insert", "update", "delete"} {
 			if i, ok := bsonwalk.Lookup(op, verb).Int(); ok && i >= 0 && i < int64(len(namespaces)) {
-				if o := (Operation{verb, namespaces[i]}); !seen[o] {
-					seen[o], operations = true, append(operations, o)
-				}
+				visit(verb, namespaces[i])
 			}
 		}
 		return true
 	})
-	return operations
 }
