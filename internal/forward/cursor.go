@@ -59,6 +59,7 @@ func (r *request) noteCursor(reply *command.Reply) {
 		return
 	}
 	now := r.router.loop.Now()
+	r.chargeTime(now)
 	var log *replay.Cursor
 	switch {
 	case !isGetMore:
@@ -76,6 +77,9 @@ func (r *request) noteCursor(reply *command.Reply) {
 		case !isGetMore || !found && reply.CursorID != 0:
 			pin, found = r.newCursorPin(), true
 			pin.Log, pin.ServerID = log, r.serverCursor
+		}
+		if r.keepsTime() && !pin.AwaitsData {
+			pin.TimeLeft = r.maxTime
 		}
 		if pin.Waits && reply.HasDocuments() {
 			pin.LastData = now

@@ -71,6 +71,7 @@ func (r *request) fail(code command.Code, cause string) {
 }
 
 func (r *request) reject(err *command.Error) {
+	err = r.blameTime(err)
 	if r.isStatement() {
 		r.abortTransaction(err)
 	}

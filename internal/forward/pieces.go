@@ -40,6 +40,7 @@ func (u *upstream) Splits(head []byte) bool {
 	}
 	skeleton, ok := command.SkeletonOf(head)
 	if ok {
+		r.chargeTime(r.router.loop.Now())
 		r.pieces = &pieces{Skeleton: skeleton, length: int(header.Length), left: int(header.Length)}
 		r.beginStream()
 		r.unprotect(replay.NoMemory)

@@ -72,7 +72,7 @@ type routing struct {
 	busyCursor    bool                // but its cursor has had data lately
 	cursorWrites  bool                // it is a getMore that may run a $out or a $merge
 	seeksCursor   bool                // it is a getMore whose cursor has no pin
-	maxTime       time.Duration       // a rule's limit on its time at a server, or 0
+	maxTime       time.Duration       // what a rule leaves of its time at a server: 0 if none, negative once spent
 	running       bool                // a pause waits for it
 	lastError     error               // of the last failed attempt
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/shape"
 	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/rules"
 	"github.com/mongoroute/mongoroute/sdam"
 	"github.com/mongoroute/mongoroute/selector"
 )
@@ -39,7 +40,7 @@ type Router struct {
 	counters    status.Counters
 	collections knownCollections
 	shapes      shape.Cache
-	matches     matchCache
+	matcher     rules.Matcher
 }
 
 // NewRouter is cluster.New's newRouter.
@@ -99,6 +100,9 @@ func (rt *Router) Adopt(v *cluster.View) {
 		rt.loop.Post(rt.pollDefaultConcern)
 	}
 	rt.held.Each(func(r *request) { r.contain(r.plan) })
+	if v.Rules != old.Rules {
+		rt.listed.Each(func(r *request) { r.contain(r.rematch) })
+	}
 }
 
 func (rt *Router) memberChanged(m *cluster.Member, was, is *sdam.Server) {

@@ -1,70 +1,10 @@
 package forward
 
 import (
-	"net/netip"
-	"slices"
-	"unique"
-
-	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
-	"github.com/mongoroute/mongoroute/internal/protocol/hello"
-	"github.com/mongoroute/mongoroute/internal/protocol/shape"
 	"github.com/mongoroute/mongoroute/internal/rules"
 )
-
-// maxCachedMatches bounds a matchCache to about 2 MB.
-const maxCachedMatches = 16_384
-
-// matchCache remembers which rules match, so that a request's cost does not grow with their number.
-type matchCache struct {
-	of      *rules.Set
-	resets  int // of the shapes, which it must not keep alive
-	matched map[matchKey][]*rules.Rule
-}
-
-type matchKey struct {
-	user     *cluster.User
-	metadata unique.Handle[hello.Client]
-	address  netip.Addr
-	shape    *shape.Shape
-	getMore  bool // which has its query's shape
-}
-
-func (r *request) matchingRules() []*rules.Rule {
-	rt, set := r.router, r.router.view.Rules
-	if len(set.Rules) == 0 {
-		return nil
-	}
-	if r.cmd.Is("bulkWrite") { // its shape does not name all that it does
-		return r.match(r.cmd.BulkOperations())
-	}
-	cache := &rt.matches
-	if cache.of != set || cache.resets != rt.shapes.Resets || len(cache.matched) >= maxCachedMatches {
-		*cache = matchCache{set, rt.shapes.Resets, map[matchKey][]*rules.Rule{}}
-	}
-	key := matchKey{user: r.user, metadata: r.client.metadata, shape: r.shape, getMore: r.cmd.Kind == command.GetMore}
-	if set.ByAddress {
-		key.address = r.client.peer.Addr()
-	}
-	matched, known := cache.matched[key]
-	if !known {
-		matched = r.match(nil)
-		cache.matched[key] = matched
-	}
-	return matched
-}
-
-func (r *request) match(inner []command.Operation) []*rules.Rule {
-	v, name := r.router.view, string(r.cmd.CanonicalName())
-	operations := append(slices.Clone(inner), command.Operation{Command: name, Namespace: r.shape.Namespace})
-	for _, o := range inner {
-		operations = append(operations, command.Operation{Command: name, Namespace: o.Namespace})
-	}
-	user, _ := v.NameOf(r.user)
-	return v.Rules.Matching(&rules.Subject{App: r.client.metadata.Value().Application, User: user, Address: r.client.peer.Addr(),
-		Shape: r.shape.ID, Operations: operations})
-}
 
 // applyRules refuses the request, or has it take its turns.
 func (r *request) applyRules() {
@@ -72,22 +12,70 @@ func (r *request) applyRules() {
 		r.bind()
 		return
 	}
-	matched := r.matchingRules()
-	for _, rule := range matched {
+	r.match()
+	for _, rule := range r.turns.matched.All {
 		rule.Matches.Add(1)
-		if rule.Deny != nil {
-			rule.Refused.Add(1)
-			r.failedFor(status.Denied)
-			r.reject(command.Errorf(command.Unauthorized, "the rule %s denies this request: %s", rule.Name, *rule.Deny))
-			return
-		}
-		if r.cmd.Kind != command.GetMore && !r.cmd.Controls { // a cursor keeps its query's limit
+	}
+	r.turns.mayBlock = r.cmd.WaitsForLocks()
+	r.beginTurns()
+}
+
+func (r *request) match() {
+	v := r.router.view
+	user, _ := v.NameOf(r.user)
+	r.turns.of = v.Rules
+	r.turns.matched = r.router.matcher.Match(v.Rules, &rules.Subject{App: r.client.metadata.Value().Application, User: user,
+		Address: r.client.peer.Addr(), Shape: r.shape.ID, Request: &r.cmd})
+}
+
+func (r *request) beginTurns() {
+	if rule := r.turns.matched.Denial(); rule != nil {
+		rule.Refused.Add(1)
+		r.failedFor(status.Denied)
+		r.reject(command.Errorf(command.Unauthorized, "the rule %s denies this request: %s", rule.Name, *rule.Deny))
+		return
+	}
+	if !r.unblocksOthers() && !r.longWait {
+		r.turns.due = r.turns.matched.All
+	}
+	r.takeTurns()
+}
+
+// rematch puts a request that waits for its turn under the rules of a reload. Unless those would have it
+// just where it is, it gives up its turns and starts again, since they must be taken in the new order.
+func (r *request) rematch() {
+	t := &r.turns
+	if r.stage != limited || len(t.due) == 0 {
+		return
+	}
+	before := t.matched
+	r.match()
+	for _, rule := range t.matched.Beyond(before) {
+		rule.Matches.Add(1)
+	}
+	t.carried = true
+	due, keeps := t.matched.KeepsPlace(t.taken, t.awaited)
+	if keeps && t.matched.Denial() == nil {
+		t.due = due
+		t.ticket.Wake()
+		return
+	}
+	r.enter(local)
+	t.leave()
+	r.beginTurns()
+}
+
+// obeyRules sends a request that has its turns on its way, with its rules' settings.
+func (r *request) obeyRules() {
+	if r.cmd.Kind == command.GetMore {
+		r.continueTime()
+		return
+	}
+	if !r.cmd.Controls {
+		for _, rule := range r.turns.matched.All {
 			r.maxTime = earliest(r.maxTime, rule.MaxTime)
 		}
 	}
-	r.chooseReading(matched)
-	if !r.unblocksOthers() && !r.longWait {
-		r.turns.due = matched
-	}
-	r.takeTurns()
+	r.chooseReading(r.turns.matched.Own)
+	r.bind()
 }

@@ -62,7 +62,8 @@ func (r *request) applySettings(edits *command.Edits) {
 	if len(r.message.B)+edits.Growth()+editRoom > opmsg.MaxMessageSize {
 		return
 	}
-	if edits.Comment = r.tag(); r.maxTime != 0 {
+	edits.Comment = r.tag()
+	if r.maxTime != 0 && !r.keepsTime() {
 		edits.MaxTime = earliest(edits.MaxTime, r.cmd.MaxTime, r.maxTime)
 	}
 }

@@ -8,16 +8,23 @@ import (
 	"github.com/mongoroute/mongoroute/internal/rules"
 )
 
-// turns is a request's standing with the limiters that it must pass. All take them
-// in the rules' order, so no two requests can wait for each other.
+// turns is a request's standing with the rules, and with the limiters that it must pass. All
+// take those in the rules' order, so no two requests can wait for each other.
 type turns struct {
-	due   []*rules.Rule // shared with the cache
-	taken []*rules.Limiter
+	of       *rules.Set
+	matched  *rules.Matched // shared with the matcher
+	due      []*rules.Rule  // the end of matched.All
+	taken    []*rules.Limiter
+	mayBlock bool // set before its first turn
+	carried  bool // it was waiting when a reload replaced the rules
 
 	// While the stage is limited.
 	awaited *rules.Limiter
 	ticket  *rules.Ticket
 }
+
+// outdated reports whether the request waits under rules that have been replaced, and its loop has yet to hear.
+func (t *turns) outdated() bool { return len(t.due) > 0 && t.of.Replaced() }
 
 func (t *turns) withdraw() {
 	t.awaited.Withdraw(t.ticket)
@@ -26,12 +33,13 @@ func (t *turns) withdraw() {
 
 func (t *turns) leave() {
 	for _, l := range t.taken {
-		l.Leave()
+		l.Leave(t.mayBlock)
 	}
 	clear(t.taken)
+	t.taken = t.taken[:0]
 }
 
-// takeTurns goes on to bind once each rule that limits the request has let it in.
+// takeTurns goes on once each rule that limits the request has let it in.
 func (r *request) takeTurns() {
 	for t := &r.turns; len(t.due) > 0; t.due = t.due[1:] {
 		rule := t.due[0]
@@ -40,7 +48,7 @@ func (r *request) takeTurns() {
 			return
 		}
 	}
-	r.bind()
+	r.obeyRules()
 }
 
 func (r *request) passRule() {
@@ -56,7 +64,7 @@ func (r *request) refuseTurn(why string) {
 }
 
 func (r *request) takeTurn(l *rules.Limiter) bool {
-	ok := l.Enter(r.arrived + r.stats.queued)
+	ok := l.Enter(r.arrived+r.stats.queued, r.turns.mayBlock)
 	if ok {
 		r.turns.taken = append(r.turns.taken, l)
 	}
@@ -69,8 +77,12 @@ func (r *request) awaitTurn(l *rules.Limiter, granted func(), refused func(why s
 	giveUp := loop.Now() + limit
 	var ask func()
 	ask = func() {
+		if r.turns.outdated() { // rematch is about to take it on
+			return
+		}
 		now := loop.Now()
-		switch ok, until := l.Retry(r.turns.ticket, now); {
+		ok, until := l.Retry(r.turns.ticket, now)
+		switch {
 		case ok:
 			r.turns.taken = append(r.turns.taken, l)
 			r.enter(local)
@@ -85,7 +97,7 @@ func (r *request) awaitTurn(l *rules.Limiter, granted func(), refused func(why s
 			r.wakeUp(earliest(until, giveUp, r.deadline()), ask)
 		}
 	}
-	ticket := &rules.Ticket{Bytes: len(r.message.B)}
+	ticket := &rules.Ticket{Bytes: len(r.message.B), MayBlock: r.turns.mayBlock, Carried: r.turns.carried || r.turns.outdated()}
 	ticket.Wake = func() {
 		loop.Post(func() {
 			if r.turns.ticket == ticket {

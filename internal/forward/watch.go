@@ -77,6 +77,8 @@ func (r *request) check(now, stallTime time.Duration) {
 		r.leaveMember()
 	case r.abandoned && age >= r.abandonedTime() && !u.writing():
 		u.interrupt(errClientGone)
+	case r.overdue(now):
+		r.endOverdue()
 	case r.blocksOthers(now):
 		u.interrupt(errStalledReader)
 	case r.ahead && age >= r.cmd.MaxTime+probeTimeout: // its connection may be half open, and no other probe goes until it ends

@@ -24,6 +24,7 @@ type Cursor struct {
 	Server       string
 	Owner        uint64        // only this user's requests change the pin
 	LastData     time.Duration // when a cursor that waits last returned documents, or 0
+	TimeLeft     time.Duration // of a rule's maxTime that the proxy keeps itself: 0 if none, negative once spent
 	Waits        bool          // a getMore may wait for data
 	AwaitsData   bool          // it is known to, so maxTimeMS says for how long
 	ChangeStream bool

@@ -1,32 +1,39 @@
 // Package rules says which of a cluster's rules match a request, and keeps the turns of
-// those that a rule limits. It has no I/O and no clock. Any loop may use a Set or a Limiter.
+// those that a rule limits. It has no I/O and no clock. Any loop may use a Set or a Limiter,
+// and a Matcher belongs to one.
 package rules
 
 import (
 	"cmp"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
-	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/config"
-	"github.com/mongoroute/mongoroute/internal/protocol/command"
 )
 
-// Set is a cluster's rules, in order. It never changes.
+// jamTime is how long writes have all of a rule's turns before they are taken to be blocked.
+const jamTime = time.Second
+
+// Set is a cluster's rules, in order. They never change.
 type Set struct {
 	Rules []*Rule
-	// ByAddress says whether a client's address makes any difference.
-	ByAddress bool
+	// These say whether an address, and a shape, make any difference.
+	byAddress, byShape bool
+	replaced           atomic.Bool
 }
+
+// Replaced reports whether a reload has made a later set. The limiters have that one's limits by then.
+func (s *Set) Replaced() bool { return s.replaced.Load() }
 
 // Rule is a rule that is ready to be matched.
 type Rule struct {
 	*config.Rule
 	*State
 	app, user, namespace, command *regexp.Regexp // nil matches all
+	namespaces                    []string       // the patterns of namespace, each with a dot
 }
 
 // State is what a rule keeps through reloads, for as long as it keeps its name.
@@ -36,10 +43,11 @@ type State struct {
 	Limiter
 }
 
-// NewSet takes over from the set before, which may be nil. Those who wait for a rule that has gone are let through.
+// NewSet takes over from the set before, which may be nil. Whoever waits under that one must be matched again.
 func NewSet(settings []config.Rule, before *Set) *Set {
 	states := map[string]*State{}
 	if before != nil {
+		before.replaced.Store(true)
 		for _, r := range before.Rules {
 			states[r.Name] = r.State
 		}
@@ -48,15 +56,21 @@ func NewSet(settings []config.Rule, before *Set) *Set {
 	for i := range settings {
 		c := &settings[i]
 		r := &Rule{Rule: c, State: cmp.Or(states[c.Name], new(State)), app: compile("", c.Match.AppName), user: compile("", c.Match.User),
-			namespace: compile("", wholeDatabases(c.Match.Namespace)), command: compile("i", c.Match.Command)}
-		delete(states, c.Name)
-		r.Configure(Limits{c.MaxConcurrent, c.MaxPerSecond, c.MaxWaiting})
-		s.Rules, s.ByAddress = append(s.Rules, r), s.ByAddress || c.Match.Clients != nil
-	}
-	for _, gone := range states {
-		gone.Configure(Limits{})
+			command: compile("i", withAliases(c.Match.Command)), namespaces: wholeDatabases(c.Match.Namespace)}
+		r.namespace = compile("", r.namespaces)
+		r.Configure(Limits{Concurrent: c.MaxConcurrent, PerSecond: c.MaxPerSecond, Waiting: c.MaxWaiting, JamTime: jamTime})
+		s.Rules = append(s.Rules, r)
+		s.byAddress, s.byShape = s.byAddress || c.Match.Clients != nil, s.byShape || c.Match.Shape != nil
 	}
 	return s
+}
+
+// withAliases is for the one alias that differs from its command's name by more than case.
+func withAliases(commands []string) []string {
+	if slices.ContainsFunc(commands, func(name string) bool { return strings.EqualFold(name, "deleteIndexes") }) {
+		return append(slices.Clone(commands), "dropIndexes")
+	}
+	return commands
 }
 
 // wholeDatabases lets a name with no dot stand for all of a database.
@@ -81,46 +95,11 @@ func compile(flags string, patterns []string) *regexp.Regexp {
 	return regexp.MustCompile("^(?s" + flags + ":" + strings.Join(choices, "|") + ")$")
 }
 
-func matches(pattern *regexp.Regexp, texts ...string) bool {
-	return pattern == nil || slices.ContainsFunc(texts, pattern.MatchString)
-}
-
-// Subject is a request, as rules see it.
-type Subject struct {
-	App     string
-	User    auth.Name
-	Address netip.Addr
-	Shape   string
-	// Operations has the command itself, and what a bulkWrite does. One of them must match.
-	Operations []command.Operation
-}
-
-// Matching returns the rules that apply, in order.
-func (s *Set) Matching(subject *Subject) (matched []*Rule) {
-	for _, r := range s.Rules {
-		if !r.matches(subject) {
-			continue
-		}
-		if matched = append(matched, r); r.Final || r.Deny != nil {
-			break
-		}
-	}
-	return matched
-}
-
-func (r *Rule) matches(s *Subject) bool {
-	m := &r.Match
-	return (m.Shape == nil || slices.Contains(m.Shape, s.Shape)) &&
-		(m.Clients == nil || slices.ContainsFunc(m.Clients, func(p netip.Prefix) bool { return p.Contains(s.Address.WithZone("")) })) &&
-		matches(r.app, s.App) && matches(r.user, s.User.User, s.User.String()) && slices.ContainsFunc(s.Operations, r.matchesOperation)
-}
-
-func (r *Rule) matchesOperation(o command.Operation) bool {
-	if !strings.Contains(o.Namespace, ".") {
-		o.Namespace += "."
-	}
-	return matches(r.command, o.Command) && matches(r.namespace, o.Namespace)
-}
-
 // Limited reports whether the rule makes requests take turns.
 func (r *Rule) Limited() bool { return r.MaxConcurrent != 0 || r.MaxPerSecond != 0 }
+
+// TimeLeft returns what a reply that took so long leaves of a maxTime, which is negative once that is spent and never 0.
+// Time on the wire is not the server's.
+func TimeLeft(limit, took, roundTrip time.Duration) time.Duration {
+	return cmp.Or(limit-max(took-roundTrip, 0), -1)
+}

@@ -28,9 +28,6 @@ const maxCached = 2048
 
 // Cache spares the steady path any allocation. The zero value is ready.
 type Cache struct {
-	// Resets counts the times that the cache was emptied because it was full.
-	Resets int
-
 	shapes  map[string]*Shape
 	scratch writer
 }
@@ -43,17 +40,19 @@ func (c *Cache) Of(r *command.Request) *Shape {
 	w.text = r.AppendNamespace(append(w.text, ' '))
 	namespaceEnd := len(w.text)
 	w.request(r)
+	textEnd := len(w.text)
+	// Names can hold any text, so two requests with one text may still differ in where those end.
+	w.text = append(w.text, byte(nameEnd), byte(namespaceEnd), byte(namespaceEnd>>8))
 	if known := c.shapes[string(w.text)]; known != nil {
 		return known
 	}
 	if c.shapes == nil || len(c.shapes) >= maxCached {
 		c.shapes = map[string]*Shape{}
-		c.Resets++
 	}
-	raw, digest := string(w.text), sha256.Sum256(w.text)
+	key, digest := string(w.text), sha256.Sum256(w.text[:textEnd])
 	valid := func(text string) string { return strings.ToValidUTF8(text, "?") }
-	s := &Shape{ID: hex.EncodeToString(digest[:IDLength/2]), Text: valid(raw), Command: valid(raw[:nameEnd]),
-		Namespace: valid(raw[nameEnd+1 : namespaceEnd])}
-	c.shapes[raw] = s
+	s := &Shape{ID: hex.EncodeToString(digest[:IDLength/2]), Text: valid(key[:textEnd]), Command: valid(key[:nameEnd]),
+		Namespace: valid(key[nameEnd+1 : namespaceEnd])}
+	c.shapes[key] = s
 	return s
 }

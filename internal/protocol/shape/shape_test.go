@@ -63,6 +63,14 @@ func TestAnIDStaysWhatRulesHaveNamed(t *testing.T) {
 	}
 }
 
+func TestARequestKeepsItsNamespaceBesideAnotherWithItsText(t *testing.T) {
+	var c Cache
+	odd, plain := of(t, &c, `"find": "c filter {}"`), of(t, &c, `"find": "c", "filter": {}`)
+	if odd.Text != plain.Text || odd.Namespace != "d.c filter {}" || plain.Namespace != "d.c" {
+		t.Errorf("got %+v and %+v", odd, plain)
+	}
+}
+
 func TestABatchHasOneShapeInEitherFormAndAtAnyLength(t *testing.T) {
 	var c Cache
 	const statement = `{"q": {"a": 1}, "limit": 1}`
