@@ -32,7 +32,7 @@ func (t ResumeToken) Time() Timestamp {
 
 // StreamStart returns where a change stream asks to begin. Both are zero for one that begins now.
 func (r *Request) StreamStart() (token ResumeToken, at Timestamp) {
-	r.eachOf("pipeline", func(stage []byte) bool {
+	eachOf(r.Msg, "pipeline", func(stage []byte) bool {
 		options := bsonwalk.Lookup(stage, "$changeStream").Document()
 		token, at = tokenIn(options, "resumeAfter"), TimestampOf(bsonwalk.Lookup(options, "startAtOperationTime"))
 		if token.Time() == 0 {
