@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,9 +19,11 @@ import (
 
 const (
 	minFreeze = 10 * time.Second
-	// electionTime is how long a chosen member has to win, before any other may.
-	electionTime   = 3 * time.Second
+	// electionTime is how long the wanted members have to win, before the old primary may again.
+	electionTime   = 5 * time.Second
 	stepUpInterval = 100 * time.Millisecond
+	// winnerTime is how long a member that has won is left to become writable.
+	winnerTime = 3 * time.Second
 	// commandTime bounds a command that a healthy member answers at once.
 	commandTime = time.Second
 	killTime    = 6 * time.Second
@@ -65,43 +68,90 @@ func successors(v *View, to string) (wanted, unwanted []string, err error) {
 	return wanted, unwanted, err
 }
 
-func (c *Cluster) handOver(ctx context.Context, o switchover.Options) (result switchover.Result, _ error) {
+// field is who may follow a primary.
+type field struct {
+	old              *sdam.Server
+	wanted, unwanted []string
+}
+
+// arrange freezes the secondaries that must not or cannot take over. The primary then counts on none of them
+// in its step-down, once a heartbeat has told it. It knows in the same way of any freeze that someone else has set.
+//
+// Each member has limit to say that it is fit. No freeze is undone afterwards, since that would end another's too.
+func (c *Cluster) arrange(ctx context.Context, o switchover.Options, limit time.Duration) (f field, err error) {
 	v := c.View()
-	wanted, unwanted, err := successors(v, o.To)
+	candidates, unwanted, err := successors(v, o.To)
+	if err != nil {
+		return f, err
+	}
+	f.old, _ = v.Description.Primary()
+	f.unwanted = unwanted
+	var unfit []string
+	for i, cause := range c.findUnfit(ctx, candidates, limit) {
+		if cause == nil {
+			f.wanted = append(f.wanted, candidates[i])
+			continue
+		}
+		unfit = append(unfit, fmt.Sprintf("%s cannot take over: %v", candidates[i], cause))
+		if errors.Is(cause, command.ErrLocked) {
+			f.unwanted = append(f.unwanted, candidates[i])
+		}
+	}
+	if f.wanted == nil {
+		return f, cmp.Or(ctx.Err(), errors.New(strings.Join(unfit, "; ")))
+	}
+	err = c.freeze(ctx, f.unwanted, catchUpTime(o)+electionTime)
+	if err == nil && o.To != "" { // naming it overrides any freeze
+		err = c.freeze(ctx, f.wanted, 0)
+	}
+	return f, err
+}
+
+// findUnfit says for each member why it could not win an election, although its primary would think so.
+func (c *Cluster) findUnfit(ctx context.Context, members []string, limit time.Duration) []error {
+	causes := make([]error, len(members))
+	var asking sync.WaitGroup
+	for i, address := range members {
+		asking.Go(func() { causes[i] = c.await(ctx, limit, c.ask(address, command.AskLocked(), command.LockError)) })
+	}
+	asking.Wait()
+	return causes
+}
+
+func (c *Cluster) handOver(ctx context.Context, o switchover.Options) (result switchover.Result, _ error) {
+	f, err := c.arrange(ctx, o, commandTime)
 	if err != nil {
 		return result, err
 	}
-	old, _ := v.Description.Primary()
-	result.From = old.Address
-
-	// A freeze ends by itself, should the proxy die. The primary hands over to any secondary, and a frozen one declines.
-	thaw := sync.OnceFunc(func() { _ = c.freeze(context.WithoutCancel(ctx), unwanted, 0) })
-	defer thaw()
-	if err := c.freeze(ctx, unwanted, catchUpTime(o)+minFreeze); err != nil {
+	result.From = f.old.Address
+	lagging, err := c.stepDown(ctx, f.old.Address, o)
+	if lagging || err != nil {
 		return result, err
 	}
-	if o.To != "" { // an earlier switchover may have frozen it
-		if err := c.freeze(ctx, wanted, 0); err != nil {
-			return result, err
-		}
+	var thawed bool
+	result.To, thawed, err = c.awaitSuccessor(ctx, f)
+	refused := result.To == result.From || slices.Contains(c.View().excluded, result.To) || o.To != "" && result.To != f.wanted[0]
+	switch {
+	case err != nil:
+		err = fmt.Errorf("%s stepped down, but no other primary is known yet: %w", result.From, err)
+	case refused:
+		err = fmt.Errorf("%s was not elected, and the primary is now %s", strings.Join(f.wanted, " or "), result.To)
+	case thawed:
+		err = c.freeze(ctx, []string{result.From}, max(o.Freeze, minFreeze))
 	}
-	if lagging, err := c.stepDown(ctx, old.Address, o); lagging || err != nil {
-		return result, err
-	}
-	if result.To, err = c.awaitSuccessor(ctx, old, wanted, unwanted, thaw); err != nil {
-		return result, fmt.Errorf("%s stepped down, but no other primary is known yet: %w", old.Address, err)
-	}
-	if !slices.Contains(wanted, result.To) && len(unwanted) > 0 {
-		return result, fmt.Errorf("%s was not elected, and the primary is now %s", strings.Join(wanted, " or "), result.To)
-	}
-	return result, nil
+	return result, err
 }
 
-// call runs a command on a member as the URI's account. The channel gets its error.
+// call changes a member's state. The channel gets the error.
 func (c *Cluster) call(address string, body []byte) <-chan error {
+	return c.ask(address, body, command.StateChangeError)
+}
+
+// ask runs a command on a member as the URI's account. The channel gets what read makes of the reply.
+func (c *Cluster) ask(address string, body []byte, read func(reply []byte) error) <-chan error {
 	result := make(chan error, 1)
 	c.post(0, func(rt Router) {
-		rt.Call(c.Directory.proxyUser, body, address, func(reply []byte) { result <- command.StateChangeError(reply) })
+		rt.Call(c.Directory.proxyUser, body, address, func(reply []byte) { result <- read(reply) })
 	})
 	return result
 }
@@ -146,11 +196,13 @@ func (c *Cluster) stepDown(ctx context.Context, address string, o switchover.Opt
 	return false, fmt.Errorf("stepping %s down: %w", address, err)
 }
 
-// awaitSuccessor asks the wanted members to stand, if the old primary's own choice does not. Later it asks any.
-func (c *Cluster) awaitSuccessor(ctx context.Context, old *sdam.Server, wanted, unwanted []string, thaw func()) (next string, err error) {
+// awaitSuccessor asks the wanted members to stand, if the old primary's own choice does not.
+// Later it ends the freeze that the step-down has set, and asks the old primary too.
+func (c *Cluster) awaitSuccessor(ctx context.Context, f field) (next string, thawed bool, err error) {
+	old, candidates := f.old, f.wanted
 	began, turn := time.Now(), 0
 	askAt := began.Add(commandTime)
-	if len(unwanted) > 0 {
+	if len(f.unwanted) > 0 {
 		askAt = began
 	}
 	err = c.Instance.poll(ctx, func() bool {
@@ -165,17 +217,19 @@ func (c *Cluster) awaitSuccessor(ctx context.Context, old *sdam.Server, wanted, 
 		if won || time.Now().Before(askAt) {
 			return false
 		}
-		candidates := wanted
-		if time.Since(began) > electionTime {
-			thaw()
-			candidates = slices.Concat(unwanted, wanted)
+		if !thawed && time.Since(began) > electionTime {
+			thawed, candidates = true, append(slices.Clone(f.wanted), old.Address)
+		}
+		candidate := candidates[turn%len(candidates)]
+		if candidate == old.Address {
+			_ = c.freeze(ctx, []string{candidate}, 0) // if this fails, so does its election
 		}
 		pause := stepUpInterval
-		if c.await(ctx, commandTime, c.call(candidates[turn%len(candidates)], command.StepUp())) == nil {
-			pause = electionTime
+		if c.await(ctx, commandTime, c.call(candidate, command.StepUp())) == nil {
+			pause = winnerTime
 		}
 		turn, askAt = turn+1, time.Now().Add(pause)
 		return false
 	})
-	return next, err
+	return next, thawed, err
 }

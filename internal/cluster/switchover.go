@@ -42,6 +42,10 @@ func (c *Cluster) Switchover(ctx context.Context, step string, o switchover.Opti
 		if _, _, err = successors(c.View(), o.To); err == nil {
 			err = c.List(&status.Filter{MinAge: briefWork}, true, &result.Work)
 		}
+	case switchover.Prepare:
+		var f field
+		f, err = c.arrange(ctx, o, 2*commandTime) // it may need new connections, and no request is held yet
+		result.Frozen = f.unwanted
 	case switchover.Hold:
 		result.Work, err = c.holdHarmed(ctx, o)
 	case switchover.HandOver:

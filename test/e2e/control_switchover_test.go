@@ -38,6 +38,8 @@ func TestSwitchover(t *testing.T) {
 		{"resumes if the primary does not step down", switchoverIsRefused},
 		{"ends its step-down at its timeout", switchoverTimesOut},
 		{"elects the member that is named, and keeps the old one down", switchoverChooses},
+		{"passes over a member that is locked", switchoverPassesOverALock},
+		{"gives the role back to the old primary, and not to an excluded member", switchoverTakesBack},
 		{"steers two instances as one", switchoverOfTwo},
 	})
 }
@@ -209,6 +211,80 @@ func switchoverOfTwo(t *testing.T, set failoverSet) {
 	both.begin("pause").fails(second.adminAddress)
 	both.begin("switchover").fails(second.adminAddress)
 	equal(t, "paused", first.cluster().Paused, false)
+}
+
+// The proxy's account has only the privilege that the manual asks for, and the members have the default heartbeat.
+func TestSwitchoverRespectsExclusionsAndFreezes(t *testing.T) {
+	t.Parallel()
+	set := failoverSet{mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{
+		Options: mongotest.Options{Security: mongotest.Security{Login: true}}, ElectionTimeout: 10 * time.Minute, Unchained: true, HeartbeatInterval: 2 * time.Second,
+	})}
+	old := set.primary(t)
+	wanted, excluded := set.others(old)[0], set.others(old)[1]
+	admin := func(m *mongotest.Server, command ...any) {
+		t.Helper()
+		must(t, m.Admin(t.Context(), doc(command...)))
+	}
+	admin(old, "createRole", "steering", "roles", bson.A{}, "privileges", bson.A{doc("resource", doc("cluster", true), "actions", bson.A{"replSetStateChange"})})
+	must(t, old.CreateUser(t.Context(), "admin", "steerer", passwordMarker, "steering"))
+	set.settle(t)
+	s := startProxy(t, proxyOptions{uri: mongotest.WithAccount(set.URI(), "steerer", passwordMarker) + longTimeouts, admin: true})
+	s.do("exclude", excluded.Address)
+	term := func() int {
+		reply, err := set.primary(t).Command(t.Context(), "admin", doc("replSetGetStatus", 1))
+		must(t, err)
+		return number(t, reply, "term")
+	}
+	before := term()
+	stays := func(why string) {
+		t.Helper()
+		equal(t, "the primary, with its successor "+why, set.primary(t), old)
+		equal(t, "the term", term(), before)
+	}
+
+	admin(wanted, "fsync", 1, "lock", true)
+	s.begin("switchover").fails(wanted.Address, "fsyncLock")
+	stays("locked")
+	admin(wanted, "fsyncUnlock", 1)
+
+	admin(wanted, "replSetFreeze", 600)
+	s.begin("switchover", "--timeout", "5s").fails("not stepped down", "frozen")
+	stays("frozen")
+
+	stopCopying(t, wanted, old)
+	admin(old, "appendOplogNote", 1, "data", doc("n", 1), "writeConcern", doc("w", 2))
+	s.begin("switchover", "--to", wanted.Address, "--timeout", "5s").fails("not stepped down", "caught up")
+	stays("behind")
+	must(t, wanted.FailPoint(t.Context(), "stopReplProducer", "off", nil))
+
+	set.settle(t)
+	admin(excluded, "replSetFreeze", 600)
+	s.do("switchover", "--freeze", "1h")
+	equal(t, "the primary", set.primary(t), wanted)
+	set.settle(t)
+	// Both secondaries are frozen, which outlasts any freeze of the proxy's own.
+	s.do("include", excluded.Address)
+	s.begin("switchover").fails("not stepped down", "frozen")
+	equal(t, "the primary", set.primary(t), wanted)
+}
+
+func switchoverPassesOverALock(t *testing.T, set failoverSet) {
+	s := set.controlledProxy(t, set.URI())
+	secondaries := set.others(set.primary(t))
+	must(t, secondaries[0].Admin(t.Context(), doc("fsync", 1, "lock", true))) // of two equals, a primary prefers the first
+	defer func() { must(t, secondaries[0].Admin(t.Context(), doc("fsyncUnlock", 1))) }()
+	mentions(t, s.do("switchover"), "is now "+secondaries[1].Address)
+}
+
+func switchoverTakesBack(t *testing.T, set failoverSet) {
+	old := set.primary(t)
+	s := set.controlledProxy(t, set.URI())
+	wanted, excluded := set.others(old)[0], set.others(old)[1]
+	s.do("exclude", excluded.Address)
+	must(t, wanted.FailPoint(t.Context(), "failCommand", "alwaysOn", doc("failCommands", bson.A{"replSetStepUp"}, "errorCode", codeCommandNotFound, "failInternalCommands", true)))
+	defer func() { must(t, wanted.FailPoint(t.Context(), "failCommand", "off", nil)) }()
+	s.begin("switchover", "--freeze", "1h").fails(wanted.Address+" was not elected", "is now "+old.Address)
+	equal(t, "the primary", set.primary(t), old)
 }
 
 func TestSwitchoverNeedsAReplicaSet(t *testing.T) {

@@ -23,6 +23,8 @@ type ReplicaSetOptions struct {
 	Members []Member
 	// ElectionTimeout is 2 s unless set. Give a set that must keep its primary on a busy machine a long one.
 	ElectionTimeout time.Duration
+	// HeartbeatInterval is 500 ms unless set. A server's own default is 2 s.
+	HeartbeatInterval time.Duration
 	// Unchained has the secondaries copy from the primary alone, so that stopping one does not stop another.
 	Unchained bool
 
@@ -92,7 +94,8 @@ func (r *ReplicaSet) initiate(ctx context.Context) error {
 		entries = append(entries, member.entry(i, r.members[i]))
 	}
 	config := Doc("_id", r.Name, "members", entries, "configsvr", r.options.configServer, "settings", Doc(
-		"electionTimeoutMillis", r.options.ElectionTimeout.Milliseconds(), "heartbeatIntervalMillis", 500, "chainingAllowed", !r.options.Unchained))
+		"electionTimeoutMillis", r.options.ElectionTimeout.Milliseconds(), "chainingAllowed", !r.options.Unchained,
+		"heartbeatIntervalMillis", cmp.Or(r.options.HeartbeatInterval.Milliseconds(), 500)))
 	if err := r.members[0].Admin(ctx, Doc("replSetInitiate", config)); err != nil {
 		return err
 	}

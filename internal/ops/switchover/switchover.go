@@ -26,6 +26,8 @@ type Options struct {
 const (
 	// Look checks the options, and lists the long work that a step-down would harm.
 	Look = "look"
+	// Prepare checks that a member can take over, and freezes the others for some seconds. Only one instance is asked.
+	Prepare = "prepare"
 	// Hold holds new work of that kind, waits a moment for what is running, and lists what is left.
 	// It ends by itself after some seconds, in case the caller has gone.
 	Hold = "hold"
@@ -38,7 +40,9 @@ const (
 // Result is what a step has found or done.
 type Result struct {
 	Work status.Activity `json:"work"`
-	From string          `json:"from,omitempty"`
+	// Frozen are the members that Prepare has frozen.
+	Frozen []string `json:"frozen,omitempty"`
+	From   string   `json:"from,omitempty"`
 	// To is empty if the primary stays, because no secondary has caught up in time.
 	To string `json:"to,omitempty"`
 }
@@ -48,6 +52,8 @@ type Instance func(ctx context.Context, step string, o Options) (Result, error)
 
 const (
 	lookInterval = 100 * time.Millisecond
+	// heartbeatTime is how long a primary takes to hear of a freeze: it asks each member every 2 s.
+	heartbeatTime = 2500 * time.Millisecond
 	// retryPause lets traffic flow between two tries.
 	retryPause = 2 * time.Second
 	// maxLagging bounds the tries at a step-down, each of which keeps writes waiting.
@@ -61,6 +67,9 @@ func Run(ctx context.Context, instances []Instance, o Options, waiting func(caus
 	var cause string
 	for lagging := 0; ; {
 		work, err := askAll(ctx, instances, Look, o)
+		if err == nil && (work == "" || o.Force) {
+			err = prepare(ctx, instances[0], o)
+		}
 		pause := lookInterval
 		if err == nil && (work == "" || o.Force) {
 			var result status.Switchover
@@ -90,7 +99,21 @@ func Run(ctx context.Context, instances []Instance, o Options, waiting func(caus
 	}
 }
 
-const noSuccessor = "no secondary that could be elected has caught up with it"
+const noSuccessor = "no secondary that could be elected has caught up with it; each is behind or frozen"
+
+// prepare returns once the primary knows which members are frozen. Until then it would step down in favour of one of those.
+func prepare(ctx context.Context, instance Instance, o Options) error {
+	result, err := instance(ctx, Prepare, o)
+	if err != nil || len(result.Frozen) == 0 {
+		return err
+	}
+	select {
+	case <-time.After(heartbeatTime):
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("the primary was not stepped down: it had yet to hear which members are frozen: %w", ctx.Err())
+	}
+}
 
 // try returns the work that stood in the way, if any did.
 func try(ctx context.Context, instances []Instance, o Options) (done status.Switchover, work string, err error) {
