@@ -43,6 +43,7 @@ type Network interface {
 type Dial struct {
 	Loop       transport.Loop
 	Address    string
+	Name       string                                                    // by which the server's operations on it can be found, or empty
 	Credential auth.Credential                                           // nil for no login
 	Generation uint64                                                    // of the server's pool
 	Connected  func(conn transport.Conn, hello []byte) transport.Handler // hello is the server's reply

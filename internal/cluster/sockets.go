@@ -96,7 +96,7 @@ func (s *sockets) shakeHands(ctx context.Context, conn *wire.Conn, h *handshake)
 	if credential != nil {
 		fields = append(fields, credential.HelloFields()...)
 	}
-	reply, err := conn.Command(ctx, wire.Handshake(s.options.AppName, fields...))
+	reply, err := conn.Command(ctx, wire.NamedHandshake(s.options.AppName, h.Name, fields...))
 	if err != nil {
 		return err
 	}

@@ -19,20 +19,21 @@ import (
 func (c *Cluster) Abort(loop int, key route.TransactionKey, t *route.Transaction, cause *command.Error, done func(error)) {
 	t.Open, t.Dead = false, cmp.Or(t.Dead, route.Aborted(cause))
 	t.Log.End(replay.Over)
+	if done == nil {
+		done = func(error) {}
+	}
 	if !t.Begun {
+		c.post(loop, func(Router) { done(nil) })
 		return
 	}
 	user, server := t.User.(*User), t.Server
+	mongos := t.Election.IsZero() // only a primary has one
 	if c.View().Description.Type != sdam.Sharded {
 		server = ""
 	}
 	abort := command.EndTransaction("abortTransaction", command.Number{Session: key.Session, Transaction: t.Number}, []byte(t.API), command.WriteConcern(1))
 	c.post(loop, func(rt Router) {
-		rt.Call(user, abort, server, func(reply []byte) {
-			if done != nil {
-				done(command.ErrorOf(reply, command.NoSuchTransaction))
-			}
-		})
+		rt.Call(user, abort, server, func(reply []byte) { done(command.AbortError(reply, mongos)) })
 	})
 }
 

@@ -102,7 +102,7 @@ func (r *request) noteCursor(reply *command.Reply) {
 func (r *request) newCursorPin() route.Cursor {
 	return route.Cursor{Server: r.member.Address, Owner: r.user.Owner, Waits: r.cmd.Tailable || r.longWait, AwaitsData: r.cmd.AwaitsData,
 		ChangeStream: r.isChangeStream(), Controls: r.cmd.Controls, Shape: r.shape,
-		Writes: r.cmd.Kind == command.Output, Freshness: r.fresh.Freshness,
+		Writes: r.cmd.Kind == command.Output, Freshness: r.fresh.Freshness, AnyMember: r.cmd.Kind == command.GetMore || r.admitsSecondaries(),
 		NoTimeout: r.cmd.NoTimeout && r.router.replaying().Cursors}
 }
 

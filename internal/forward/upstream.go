@@ -2,6 +2,7 @@ package forward
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 
@@ -14,7 +15,6 @@ import (
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/panics"
 	"github.com/mongoroute/mongoroute/internal/pool"
-	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/reads"
 	"github.com/mongoroute/mongoroute/internal/route"
@@ -36,7 +36,7 @@ type upstream struct {
 	user        *cluster.User
 	conn        transport.Conn // nil until connected
 	cancelDial  context.CancelFunc
-	serverID    int64 // the server's connectionId
+	identity    command.Connection
 	process     route.Process
 	closed      bool
 	compression compression
@@ -50,13 +50,14 @@ type upstream struct {
 // Dial starts to connect a place in the member's pool.
 func (rt *Router) Dial(m *cluster.Member, slot *pool.Conn) pool.Link {
 	d, u := m.Deployment, &upstream{member: m, router: rt, slot: slot, user: slot.User().(*cluster.User)}
+	u.identity.Name = command.ConnectionPrefix + rand.Text()
 	var ctx context.Context
 	ctx, u.cancelDial = context.WithCancel(d.Ctx)
 	if u.user.KeyIsStale() {
 		rt.loop.Post(func() { u.dialFailed(errStaleKey) })
 		return u
 	}
-	d.Network.Connect(ctx, cluster.Dial{Loop: rt.loop, Address: m.Address, Credential: d.CredentialOf(u.user),
+	d.Network.Connect(ctx, cluster.Dial{Loop: rt.loop, Address: m.Address, Name: u.identity.Name, Credential: d.CredentialOf(u.user),
 		Generation: slot.Generation, Connected: u.connected, Failed: u.dialFailed})
 	return u
 }
@@ -64,7 +65,7 @@ func (rt *Router) Dial(m *cluster.Member, slot *pool.Conn) pool.Link {
 func (u *upstream) connected(conn transport.Conn, hello []byte) transport.Handler {
 	options := u.member.Deployment.Options
 	u.conn, u.compression = conn, negotiateCompression(options.Compressors, wire.Compressors(hello), options.ZlibLevel)
-	u.serverID, _ = bsonwalk.Lookup(hello, "connectionId").Int()
+	u.identity.Learn(hello)
 	server := sdam.ParseHello(u.member.Address, hello)
 	u.process = route.ProcessOf(&server)
 	u.member.Progress.Reconnect(reads.PositionOf(&server))

@@ -30,6 +30,7 @@ type Cursor struct {
 	ChangeStream bool
 	Controls     bool         // of the command that opened it
 	Writes       bool         // it has a $out or a $merge, which runs in a getMore if the first batch was empty
+	AnyMember    bool         // a mongos may have opened it on the shards' secondaries
 	Freshness    Freshness    // that its query had, and a replay keeps
 	Shape        *shape.Shape // of that command, or nil
 	// Lost is set after a getMore of unknown outcome. Going on would skip a batch.

@@ -29,6 +29,8 @@ type Options struct {
 	Security Security
 	// Relayed puts a Relay in front of the server, whose address its deployment and clients then use.
 	Relayed bool
+	// Socket, if set, is the path of a Unix socket on which the server listens too.
+	Socket string
 }
 
 // Server is one mongod or mongos.
@@ -127,7 +129,11 @@ func (s *Server) boot(ctx context.Context, options Options, parameters map[strin
 	parameters["enableTestCommands"] = "1"
 	parameters["diagnosticDataCollectionEnabled"] = "false"
 	maps.Copy(parameters, options.Parameters)
-	s.args = slices.Concat([]string{"--bind_ip", "127.0.0.1", "--port", strconv.Itoa(s.port.Number), "--nounixsocket"}, args, secured, options.Args)
+	listen := "127.0.0.1"
+	if options.Socket != "" {
+		listen += "," + options.Socket
+	}
+	s.args = slices.Concat([]string{"--bind_ip", listen, "--port", strconv.Itoa(s.port.Number), "--nounixsocket"}, args, secured, options.Args)
 	for name, value := range parameters {
 		s.args = append(s.args, "--setParameter", name+"="+value)
 	}

@@ -13,12 +13,21 @@ import (
 // Handshake returns the first command of a connection. It says isMaster, which
 // every server knows, and offers to go on with hello.
 func Handshake(appName string, extra ...bsoncore.Element) bsoncore.Document {
+	return NamedHandshake(appName, "", extra...)
+}
+
+// NamedHandshake also gives the connection a name, unless that is empty. $currentOp shows it
+// as clientMetadata.platform, and a mongos passes it on to the shards.
+func NamedHandshake(appName, name string, extra ...bsoncore.Element) bsoncore.Document {
 	client := bsoncore.NewDocumentBuilder()
 	if appName != "" {
 		client.StartDocument("application").AppendString("name", appName).FinishDocument()
 	}
 	client.StartDocument("driver").AppendString("name", "mongoroute").AppendString("version", version.String()).FinishDocument()
 	client.StartDocument("os").AppendString("type", runtime.GOOS).AppendString("architecture", runtime.GOARCH).FinishDocument()
+	if name != "" {
+		client.AppendString("platform", name)
+	}
 
 	start, doc := bsoncore.AppendDocumentStart(nil)
 	doc = bsoncore.AppendInt32Element(doc, "isMaster", 1)

@@ -37,6 +37,7 @@ const (
 	FailedToSatisfyReadPreference Code = 133
 	IncompatibleServerVersion     Code = 188
 	KeyNotFound                   Code = 211
+	TransactionTooOld             Code = 225
 	NoSuchTransaction             Code = 251
 	TransactionCommitted          Code = 256
 	ExceededTimeLimit             Code = 262

@@ -1,18 +1,21 @@
 package command
 
 import (
+	"bytes"
+	"errors"
 	"math"
 	"slices"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 )
 
 // This file has the commands with which the proxy finds and ends a user's work. Each runs as
-// that user, who needs no privilege to see and end its own.
+// that user, who needs no privilege to see and end its own, except on the shards behind a mongos.
 
-func ownOperations(options, match *bsoncore.DocumentBuilder, fields ...string) []byte {
+func listOperations(options, match *bsoncore.DocumentBuilder, fields ...string) *bsoncore.DocumentBuilder {
 	stage := func(name string, b *bsoncore.DocumentBuilder) []byte {
 		return bsoncore.NewDocumentBuilder().AppendDocument(name, b.Build()).Build()
 	}
@@ -23,7 +26,7 @@ func ownOperations(options, match *bsoncore.DocumentBuilder, fields ...string) [
 	pipeline := bsoncore.NewArrayBuilder().AppendDocument(stage("$currentOp", options)).AppendDocument(stage("$match", match)).
 		AppendDocument(stage("$project", project))
 	b := bsoncore.NewDocumentBuilder().AppendInt32("aggregate", 1).AppendArray("pipeline", pipeline.Build())
-	return onAnyMember(b.StartDocument("cursor").AppendInt32("batchSize", math.MaxInt32).FinishDocument())
+	return b.StartDocument("cursor").AppendInt32("batchSize", math.MaxInt32).FinishDocument()
 }
 
 func onAnyMember(b *bsoncore.DocumentBuilder) []byte {
@@ -32,14 +35,30 @@ func onAnyMember(b *bsoncore.DocumentBuilder) []byte {
 
 // OperationsOn returns the command that lists a connection, for as long as the server has it.
 // It leaves out idle sessions, which keep the id of the last connection that they used.
-func OperationsOn(connectionID int64) []byte {
-	return ownOperations(bsoncore.NewDocumentBuilder().AppendBoolean("idleConnections", true).AppendBoolean("idleSessions", false).AppendBoolean("localOps", true),
-		bsoncore.NewDocumentBuilder().AppendInt64("connectionId", connectionID), "opid", "client")
+func OperationsOn(c Connection) []byte {
+	options := bsoncore.NewDocumentBuilder().AppendBoolean("idleConnections", true).AppendBoolean("idleSessions", false).AppendBoolean("localOps", true)
+	return onAnyMember(listOperations(options, bsoncore.NewDocumentBuilder().AppendInt64("connectionId", c.ID), "opid", nameField))
 }
 
-// ShardOperationsOf returns the command that lists what the shards do for a mongos's client.
-func ShardOperationsOf(client string) []byte {
-	return ownOperations(bsoncore.NewDocumentBuilder(), bsoncore.NewDocumentBuilder().AppendString("clientMetadata.mongos.client", client), "opid")
+// ShardOperationsOf returns the command that lists what the shards' primaries may be doing for some work. It needs the inprog privilege.
+func ShardOperationsOf(w *Work) []byte {
+	signs := bsoncore.NewArrayBuilder().AppendDocument(bsoncore.NewDocumentBuilder().AppendString(nameField, w.Connection.Name).Build())
+	if w.Session != noSession {
+		signs.AppendDocument(bsoncore.NewDocumentBuilder().AppendBinary("lsid.id", bson.TypeBinaryUUID, w.Session[:]).Build())
+	} else if w.Kind == GetMore {
+		signs.AppendDocument(bsoncore.NewDocumentBuilder().AppendString("op", "getmore").Build())
+	} else if w.Kind == Write {
+		signs.AppendDocument(bsoncore.NewDocumentBuilder().StartDocument("lsid.txnUUID").AppendBoolean("$exists", true).FinishDocument().Build())
+	}
+	match := bsoncore.NewDocumentBuilder().AppendArray("$or", signs.Build()).StartDocument("opid").AppendBoolean("$exists", true).FinishDocument()
+	return listOperations(bsoncore.NewDocumentBuilder().AppendBoolean("allUsers", true).AppendBoolean("idleSessions", false), match,
+		"opid", "op", "lsid", "microsecs_running", nameField, "command.abortTransaction", "command.killCursors").AppendString("$db", "admin").Build()
+}
+
+// KillSession returns the command that ends all that runs in one of the user's sessions, also on the shards.
+func KillSession(session [16]byte) []byte {
+	lsid := bsoncore.NewDocumentBuilder().AppendBinary("id", bson.TypeBinaryUUID, session[:]).Build()
+	return onAnyMember(bsoncore.NewDocumentBuilder().AppendArray("killSessions", bsoncore.NewArrayBuilder().AppendDocument(lsid).Build()))
 }
 
 // KillOp returns the command that ends one of those operations, or nil for an idle connection.
@@ -53,8 +72,8 @@ func KillOp(operation []byte) []byte {
 
 // OpenTransactions returns the command that lists the sessions that have one.
 func OpenTransactions() []byte {
-	return ownOperations(bsoncore.NewDocumentBuilder().AppendBoolean("idleSessions", true).AppendBoolean("localOps", true),
-		bsoncore.NewDocumentBuilder().StartDocument("transaction").AppendBoolean("$exists", true).FinishDocument(), "lsid.id")
+	return onAnyMember(listOperations(bsoncore.NewDocumentBuilder().AppendBoolean("idleSessions", true).AppendBoolean("localOps", true),
+		bsoncore.NewDocumentBuilder().StartDocument("transaction").AppendBoolean("$exists", true).FinishDocument(), "lsid.id"))
 }
 
 // Listed returns the documents of a reply to one of the commands above, and whether they are all there are.
@@ -83,6 +102,20 @@ func EndTransaction(name string, n Number, fields ...[]byte) []byte {
 	return bsoncore.BuildDocument(nil, bsoncore.AppendInt32Element(nil, name, 1), n.append(nil),
 		bsoncore.AppendBooleanElement(nil, "autocommit", false), slices.Concat(fields...), bsoncore.AppendStringElement(nil, "$db", "admin"))
 }
+
+// AbortError reads the reply to an abortTransaction. It is nil only if no server has the transaction open.
+func AbortError(body []byte, mongos bool) error {
+	if !mongos {
+		return ErrorOf(body, NoSuchTransaction, TransactionTooOld)
+	}
+	// A shard's NoSuchTransaction has the same code, but other words.
+	if bytes.HasPrefix(bsonwalk.Lookup(body, "errmsg").Text(), []byte("cannot continue txnId")) {
+		return errForgotten
+	}
+	return ErrorOf(body, NoSuchTransaction)
+}
+
+var errForgotten = errors.New("its mongos no longer knows it, so the shards keep it until it expires")
 
 // WriteConcern returns the field that asks for so many members.
 func WriteConcern(w int32) []byte {
