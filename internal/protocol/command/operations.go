@@ -43,11 +43,12 @@ func OperationsOn(c Connection) []byte {
 // ShardOperationsOf returns the command that lists what the shards' primaries may be doing for some work. It needs the inprog privilege.
 func ShardOperationsOf(w *Work) []byte {
 	signs := bsoncore.NewArrayBuilder().AppendDocument(bsoncore.NewDocumentBuilder().AppendString(nameField, w.Connection.Name).Build())
-	if w.Session != noSession {
+	switch {
+	case w.Session != noSession:
 		signs.AppendDocument(bsoncore.NewDocumentBuilder().AppendBinary("lsid.id", bson.TypeBinaryUUID, w.Session[:]).Build())
-	} else if w.Kind == GetMore {
+	case w.Kind == GetMore:
 		signs.AppendDocument(bsoncore.NewDocumentBuilder().AppendString("op", "getmore").Build())
-	} else if w.Kind == Write {
+	case w.Kind == Write:
 		signs.AppendDocument(bsoncore.NewDocumentBuilder().StartDocument("lsid.txnUUID").AppendBoolean("$exists", true).FinishDocument().Build())
 	}
 	match := bsoncore.NewDocumentBuilder().AppendArray("$or", signs.Build()).StartDocument("opid").AppendBoolean("$exists", true).FinishDocument()
