@@ -41,7 +41,7 @@ func processOf(hello []byte) string {
 	return string(bsonwalk.Lookup(bsonwalk.Lookup(hello, "topologyVersion").Document(), "processId").Data)
 }
 
-func nameOf(operation []byte) string {
+func connectionNameOf(operation []byte) string {
 	return string(bsonwalk.Lookup(bsonwalk.Lookup(operation, "clientMetadata").Document(), "platform").Text())
 }
 
@@ -81,7 +81,7 @@ var errLongList = errors.New("the list of operations does not fit one reply")
 
 // Claim judges an operation from OperationsOn.
 func (c *Connection) Claim(operation []byte) Claim {
-	switch nameOf(operation) {
+	switch connectionNameOf(operation) {
 	case c.Name:
 		return Sure
 	case "":
@@ -104,7 +104,7 @@ type Work struct {
 // The connection's name alone is not enough. A mongos fetches a cursor's next batches in the
 // background, under the name of whichever pooled connection last used that cursor.
 func (w *Work) Claim(operation []byte, age time.Duration) Claim {
-	name, session := nameOf(operation), SessionOf(operation)
+	name, session := connectionNameOf(operation), SessionOf(operation)
 	micros, _ := bsonwalk.Lookup(operation, "microsecs_running").Int()
 	older, sameSession := micros > age.Microseconds(), session == w.Session
 	ours := name == w.Connection.Name && !older
