@@ -59,7 +59,8 @@ func ParseCompressed(message []byte) (Compressed, error) {
 	size := read(&f, wiremessage.ReadCompressedUncompressedSize, "the uncompressed size")
 	c.Compressor = Compressor(read(&f, wiremessage.ReadCompressedCompressorID, "the compressor"))
 	c.data = f.rest
-	switch c.Header.Length = 0; {
+	c.Header.Length = 0
+	switch {
 	case f.err != nil:
 	case size < 0 || size > MaxMessageSize-HeaderSize:
 		f.fail("the uncompressed size %d is not between 0 and %d", size, MaxMessageSize-HeaderSize)
@@ -151,7 +152,8 @@ func AppendCompressed(dst, message []byte, c Compressor, level int) []byte {
 	dst = wiremessage.AppendCompressedOriginalOpCode(dst, op)
 	dst = wiremessage.AppendCompressedUncompressedSize(dst, int32(len(payload)))
 	dst = wiremessage.AppendCompressedCompressorID(dst, wiremessage.CompressorID(c))
-	if dst = deflate(dst, payload, c, level); c > Zstd || len(dst[start:]) > MaxMessageSize {
+	dst = deflate(dst, payload, c, level)
+	if c > Zstd || len(dst[start:]) > MaxMessageSize {
 		return append(dst[:start], message...)
 	}
 	return endMessage(dst, start)

@@ -47,7 +47,8 @@ func (f *fields) take(n int, what string) []byte {
 // read takes one field of a fixed size with one of the driver's readers.
 func read[T any](f *fields, reader func([]byte) (T, []byte, bool), what string) T {
 	value, rest, ok := reader(f.rest)
-	if f.rest = rest; !ok {
+	f.rest = rest
+	if !ok {
 		f.take(binary.Size(value), what) // it fails, and says how much is missing
 	}
 	return value

@@ -97,7 +97,8 @@ func (p *Proxy) prepareListeners(next *change) error {
 			continue
 		}
 		l := unused[j]
-		if unused = slices.Delete(unused, j, j+1); l.cluster != c {
+		unused = slices.Delete(unused, j, j+1)
+		if l.cluster != c {
 			l = newListener(l.socket, c)
 		}
 		next.listeners = append(next.listeners, l)

@@ -32,7 +32,8 @@ func (p *Proxy) Status() *Status {
 			if l.cluster != c {
 				continue
 			}
-			if described.Listeners = append(described.Listeners, l.Address); l.Config.Load().TLS != nil {
+			described.Listeners = append(described.Listeners, l.Address)
+			if l.Config.Load().TLS != nil {
 				addCertificate(l.Address, l.Config.Load().TLS.Source.Expiry())
 			}
 		}

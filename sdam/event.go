@@ -86,7 +86,8 @@ func (s *subscriber) admit(e Event) (admitted bool) {
 		s.checking[e.Address] = admitted
 	case HeartbeatSucceeded, HeartbeatFailed:
 		var seen bool
-		if admitted, seen = s.checking[e.Address]; !seen {
+		admitted, seen = s.checking[e.Address]
+		if !seen {
 			return false // it began before the subscription
 		}
 		delete(s.checking, e.Address)

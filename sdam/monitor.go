@@ -122,7 +122,8 @@ func (m *monitor) finish(c *check, a checkResult) (wasKnown, applied bool) {
 		m.end(Event{Kind: HeartbeatSucceeded, Duration: a.elapsed, Reply: a.reply})
 	}
 	old, _ := t.machine.Description().Server(m.address)
-	if wasKnown = old.Type.Known(); !wasKnown && !c.awaited {
+	wasKnown = old.Type.Known()
+	if !wasKnown && !c.awaited {
 		m.rtt.restart()
 	}
 	now := time.Now()

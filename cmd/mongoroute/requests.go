@@ -50,7 +50,8 @@ func newRequestsCommand() *cobra.Command {
 		Example: "  mongoroute requests --app checkout --min-age 5s",
 	}, "/api/requests", func(ctx context.Context, client *admin.Client, timeout time.Duration, r *report) ([]byte, error) {
 		found, data, err := client.Requests(ctx, f, timeout)
-		if r.activity(found); r.Len() == 0 {
+		r.activity(found)
+		if r.Len() == 0 {
 			r.line("no requests and no open transactions")
 		}
 		return data, err
@@ -85,7 +86,8 @@ func newSlowCommand() *cobra.Command {
 		for _, q := range found.Requests {
 			rows = append(rows, []any{q.Ended.Format(time.RFC3339), seconds(q.AgeSeconds), q.Outcome, q.User, q.AppName, q.Client, q.Member, q.Shape, q.Query})
 		}
-		if r.table("ENDED|TOOK|OUTCOME|USER|APPLICATION|CLIENT|MEMBER|SHAPE|QUERY", rows); rows == nil {
+		r.table("ENDED|TOOK|OUTCOME|USER|APPLICATION|CLIENT|MEMBER|SHAPE|QUERY", rows)
+		if rows == nil {
 			r.line("no slow requests")
 		}
 		return data, err
@@ -113,7 +115,8 @@ func newTopCommand() *cobra.Command {
 			}
 			rows = append(rows, row)
 		}
-		if r.table(header+when(byShape, "|QUERY"), rows); rows == nil {
+		r.table(header+when(byShape, "|QUERY"), rows)
+		if rows == nil {
 			r.line("no requests in the last five minutes")
 		}
 		return data, err
@@ -134,13 +137,15 @@ func newCancelCommand() *cobra.Command {
 		Example: "  mongoroute cancel 48151623\n  mongoroute cancel --app reports --min-age 1m",
 		Args:    cobra.MaximumNArgs(1),
 	}, func(ctx context.Context, client *admin.Client, timeout time.Duration, args []string) (string, error) {
-		if f.ID = strings.TrimSpace(strings.Join(args, "")); f.ID == "" && f.User == "" && f.AppName == "" {
+		f.ID = strings.TrimSpace(strings.Join(args, ""))
+		if f.ID == "" && f.User == "" && f.AppName == "" {
 			return "", errors.New("say what to cancel: an ID from mongoroute requests, --app NAME or --user NAME")
 		}
 		ended, err := client.Cancel(ctx, f, timeout)
 		var r report
 		r.line("cancelled %d requests and %d transactions", len(ended.Requests), len(ended.Transactions))
-		if r.activity(ended.Activity); len(ended.Unconfirmed) > 0 {
+		r.activity(ended.Activity)
+		if len(ended.Unconfirmed) > 0 {
 			err = fmt.Errorf("the clients were answered, but a server may still run these: %s", printable(strings.Join(ended.Unconfirmed, "; ")))
 		}
 		return strings.TrimSuffix(r.String(), "\n"), err

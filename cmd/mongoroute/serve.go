@@ -77,10 +77,12 @@ func (s *service) start(cfg *config.Config) (err error) {
 		return err
 	}
 	reusePort := slices.ContainsFunc(cfg.Listeners, func(l config.Listener) bool { return l.ReusePort })
-	if s.admin, err = admin.Listen(cfg.Admin, reusePort, s.log); err != nil {
+	s.admin, err = admin.Listen(cfg.Admin, reusePort, s.log)
+	if err != nil {
 		return err
 	}
-	if s.proxy, err = proxy.Start(config.Seal(cfg), s.log); err != nil {
+	s.proxy, err = proxy.Start(config.Seal(cfg), s.log)
+	if err != nil {
 		s.admin.Close()
 		return err
 	}

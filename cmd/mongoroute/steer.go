@@ -44,7 +44,8 @@ func clusterCommand(cmd *cobra.Command, others int, act func(ctx context.Context
 			return err
 		})
 		// One instance that is down must not keep the others paused.
-		if s.cluster = cmp.Or(names...); s.cluster == "" || s.silent != nil && cmd.Name() != "resume" {
+		s.cluster = cmp.Or(names...)
+		if s.cluster == "" || s.silent != nil && cmd.Name() != "resume" {
 			return "", s.silent
 		}
 		return act(ctx, s, args)

@@ -20,7 +20,8 @@ type trimmer struct{ seen, trimmed uint64 }
 // due takes the bytes allocated since the start, and those that the last collection found live.
 func (t *trimmer) due(allocated, live uint64) bool {
 	quiet := allocated-t.seen < quietBytes
-	if t.seen = allocated; !quiet || allocated-t.trimmed < max(minTrim, live/4) {
+	t.seen = allocated
+	if !quiet || allocated-t.trimmed < max(minTrim, live/4) {
 		return false
 	}
 	t.trimmed = allocated
@@ -38,7 +39,8 @@ func trimMemory(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if metrics.Read(samples); t.due(samples[0].Value.Uint64(), samples[1].Value.Uint64()) {
+		metrics.Read(samples)
+		if t.due(samples[0].Value.Uint64(), samples[1].Value.Uint64()) {
 			debug.FreeOSMemory()
 		}
 	}

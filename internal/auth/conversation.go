@@ -113,7 +113,8 @@ func step(done bool, payload string, asText bool) [][]byte {
 
 // Challenge returns the fields of the answer to Start.
 func (c *Conversation) Challenge(account *Account) [][]byte {
-	if c.account = account; account != nil {
+	c.account = account
+	if account != nil {
 		c.verifier = account.verifiers[c.Mechanism]
 	}
 	if c.verifier == nil {

@@ -137,7 +137,8 @@ func logIn(ctx context.Context, conn *wire.Conn, name Name, m Mechanism, keyFor 
 	unproven := "c=biws,r=" + challenge.nonce
 	transcript := bare + "," + serverFirst + "," + unproven
 	proof := k.mask(m, transcript, k.clientKey)
-	if reply, err = run(ctx, conn, continuation(reply, name.DB, unproven+",p="+toBase64(proof))); err != nil {
+	reply, err = run(ctx, conn, continuation(reply, name.DB, unproven+",p="+toBase64(proof)))
+	if err != nil {
 		return nil, err
 	}
 	if !hmac.Equal([]byte(payloadOf(reply)), []byte(k.signature(m, transcript))) {
@@ -169,10 +170,12 @@ func parseChallenge(text, ourNonce string) (c challenge, err error) {
 		return c, errChallenge
 	}
 	c.nonce = fields[0][2:]
-	if c.salt, err = base64.StdEncoding.DecodeString(fields[1][2:]); err != nil {
+	c.salt, err = base64.StdEncoding.DecodeString(fields[1][2:])
+	if err != nil {
 		return c, errChallenge
 	}
-	if c.iterations, err = strconv.Atoi(fields[2][2:]); err != nil || c.iterations < minIterations || c.iterations > maxIterations {
+	c.iterations, err = strconv.Atoi(fields[2][2:])
+	if err != nil || c.iterations < minIterations || c.iterations > maxIterations {
 		return c, errChallenge
 	}
 	return c, nil

@@ -7,15 +7,14 @@ import (
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/ops/status"
-	"github.com/mongoroute/mongoroute/internal/protocol/command"
-	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/internal/rules"
+	"github.com/mongoroute/mongoroute/internal/session"
 )
 
 // This file shows clients' work to an operator, and ends it.
 
 // Describe says whose work something is.
-func (v *View) Describe(o route.Origin) status.Origin {
+func (v *View) Describe(o session.Client) status.Origin {
 	_, user := v.NameOf(o.User.(*User))
 	return status.Origin{User: user, AppName: o.Metadata.Value().Application, Client: AddressOf(o.Peer)}
 }
@@ -25,14 +24,14 @@ func TransactionID(id uint64) string { return "t" + strconv.FormatUint(id, 10) }
 
 func (c *Cluster) now() time.Duration { return c.Instance.Loops[0].Now() }
 
-// describeTransaction reports false for one that is not open, or that the filter leaves out.
-func (c *Cluster) describeTransaction(t *route.Transaction, f *status.Filter) (status.Transaction, bool) {
-	if !t.Open && (t.Log == nil || t.CommitSent || t.Log.Ended() != "") { // one that waits for its replay is open to its client
+// describeTransaction reports false for one that is finished, or that the filter leaves out.
+func (c *Cluster) describeTransaction(t session.Description, f *status.Filter) (status.Transaction, bool) {
+	if !t.Unfinished {
 		return status.Transaction{}, false
 	}
 	now := c.now()
 	shown := status.Transaction{ID: TransactionID(t.ID), Cluster: c.Name, AgeSeconds: (now - t.Began).Seconds(),
-		IdleSeconds: (now - t.Used).Seconds(), Origin: c.View().Describe(t.Origin), Member: t.Server}
+		IdleSeconds: (now - t.Used).Seconds(), Origin: c.View().Describe(t.Client), Member: t.Home.Address}
 	return shown, f.Admits(shown.ID, shown.Origin, now-t.Began)
 }
 
@@ -40,16 +39,14 @@ func (c *Cluster) describeTransaction(t *route.Transaction, f *status.Filter) (s
 func (c *Cluster) List(f *status.Filter, harmed bool, into *status.Activity) error {
 	// Requests come first, since one that ends may leave a transaction open.
 	err := c.Instance.OnLoops(func(loop int) { into.Requests = append(into.Requests, c.Routers[loop].Requests(f, harmed)...) })
-	c.View().Deployment.Pins.Transactions.Each(func(_ route.TransactionKey, t *route.Transaction) bool {
-		if shown, ok := c.describeTransaction(t, f); ok && (t.Open || !harmed) {
+	for t := range c.View().Deployment.Memory.Sessions.Transactions {
+		d := t.Describe()
+		if shown, ok := c.describeTransaction(d, f); ok && (d.State.AtServer() || !harmed) {
 			into.Transactions = append(into.Transactions, shown)
 		}
-		return false
-	})
+	}
 	return err
 }
-
-var errCancelled = command.Errorf(command.Interrupted, "an operator cancelled it")
 
 // Cancel ends the work that the filter admits, and waits until the servers have.
 func (c *Cluster) Cancel(ctx context.Context, f *status.Filter, into *status.Cancellation) error {
@@ -60,9 +57,9 @@ func (c *Cluster) Cancel(ctx context.Context, f *status.Filter, into *status.Can
 		defer mu.Unlock()
 		results[id] = err
 	}
-	transactions, keys := c.cancelTransactions(f, ended)
+	transactions, cancelled := c.cancelTransactions(f, ended)
 	var requests []status.Request
-	err := c.Instance.OnLoops(func(loop int) { requests = append(requests, c.Routers[loop].Cancel(f, keys, ended)...) })
+	err := c.Instance.OnLoops(func(loop int) { requests = append(requests, c.Routers[loop].Cancel(f, cancelled, ended)...) })
 	into.Requests, into.Transactions = append(into.Requests, requests...), append(into.Transactions, transactions...)
 	_ = c.Instance.poll(ctx, func() bool { // what is left at a timeout is unconfirmed
 		mu.Lock()
@@ -87,18 +84,20 @@ func (c *Cluster) Cancel(ctx context.Context, f *status.Filter, into *status.Can
 	return err
 }
 
-// cancelTransactions leaves one whose commit has been sent for its server to decide.
-func (c *Cluster) cancelTransactions(f *status.Filter, ended func(string, error)) (cancelled []status.Transaction, keys []route.TransactionKey) {
-	c.View().Deployment.Pins.Transactions.Each(func(key route.TransactionKey, t *route.Transaction) bool {
-		shown, ok := c.describeTransaction(t, f)
-		if !ok || t.CommitSent {
-			return false
+func (c *Cluster) cancelTransactions(f *status.Filter, ended func(string, error)) (shown []status.Transaction, cancelled []*session.Transaction) {
+	v := c.View()
+	for t := range v.Deployment.Memory.Sessions.Transactions {
+		description, chosen := c.describeTransaction(t.Describe(), f)
+		if !chosen {
+			continue
 		}
-		cancelled, keys = append(cancelled, shown), append(keys, key)
-		c.Abort(0, key, t, errCancelled, func(err error) { ended(shown.ID, err) })
-		return true
-	})
-	return cancelled, keys
+		abort, ok := t.Cancel(v.Description)
+		if ok {
+			shown, cancelled = append(shown, description), append(cancelled, t)
+			c.Abort(0, abort, func(err error) { ended(description.ID, err) })
+		}
+	}
+	return shown, cancelled
 }
 
 func describeRules(set *rules.Set) []status.Rule {

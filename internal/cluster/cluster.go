@@ -14,8 +14,8 @@ import (
 	"github.com/mongoroute/mongoroute/internal/ops/topolog"
 	"github.com/mongoroute/mongoroute/internal/pool"
 	"github.com/mongoroute/mongoroute/internal/protocol/hello"
-	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/internal/rules"
+	"github.com/mongoroute/mongoroute/internal/session"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
@@ -34,15 +34,15 @@ type Router interface {
 	Drain(*Deployment) (busy bool)
 	// CloseClientsOf closes those of a user's clients that logged in with a password before the given one.
 	CloseClientsOf(u *User, password uint16)
-	// CancelOwn ends the proxy's own command of that name, and calls ended as Cancel does.
-	CancelOwn(name string, ended func(error))
+	// CancelHousekeeping ends the proxy's own command of that name, and calls ended as Cancel does.
+	CancelHousekeeping(name string, ended func(error))
 	// Running counts the requests that a pause waits for.
 	Running() int
 	// Requests lists the clients' requests that the filter admits. With harmed set, it lists only those that a step-down would fail.
 	Requests(f *status.Filter, harmed bool) []status.Request
 	// Cancel ends the requests that the filter admits, or that belong to one of the transactions.
 	// It calls ended once for each that it returns, when no server runs it any more or that cannot be known.
-	Cancel(f *status.Filter, transactions []route.TransactionKey, ended func(id string, err error)) []status.Request
+	Cancel(f *status.Filter, transactions []*session.Transaction, ended func(id string, err error)) []status.Request
 	// Report adds the loop's counters and clients to a report.
 	Report(*Report)
 }
@@ -143,7 +143,8 @@ func (c *Cluster) change(edit func(*View)) {
 	if d == nil {
 		return
 	}
-	if next.Discovered = d.Topology.Description(); c.Ctx.Err() != nil {
+	next.Discovered = d.Topology.Description()
+	if c.Ctx.Err() != nil {
 		next.Discovered = new(sdam.Description)
 	}
 	next.Description = d.withHidden(old, next.Discovered)

@@ -57,7 +57,7 @@ type Deployment struct {
 	Network       Network
 	Clock         *route.Clock         // nil unless it has replaced another
 	FormerStreams *route.FormerStreams // likewise
-	Pins          *route.Pins
+	Memory        *Memory
 	Ctx           context.Context // ends when the deployment is no longer used
 
 	cluster *Cluster
@@ -114,7 +114,7 @@ func (c *Cluster) Discover(cfg *config.Cluster) (*Deployment, error) {
 
 // NewDeployment returns a deployment that has not started.
 func (c *Cluster) NewDeployment(options *uri.Options, t Topology, n Network) *Deployment {
-	d := &Deployment{cluster: c, Options: options, account: accountOf(options), Topology: t, Network: n, Pins: route.NewPins()}
+	d := &Deployment{cluster: c, Options: options, account: accountOf(options), Topology: t, Network: n, Memory: newMemory()}
 	d.logEvents = func() func() { return func() {} }
 	d.accountLabel = auth.Name{DB: options.AuthSource, User: options.Username}.String()
 	d.sharedAccount = sharedAccountOf(options, &c.View().Config.Auth)
@@ -122,8 +122,8 @@ func (c *Cluster) NewDeployment(options *uri.Options, t Topology, n Network) *De
 	return d
 }
 
-// SameServers reports whether two deployments are one cluster under two URIs. Only those share pins.
-func (d *Deployment) SameServers(other *Deployment) bool { return d.Pins == other.Pins }
+// SameServers reports whether two deployments are one cluster under two URIs. Only those share their Memory.
+func (d *Deployment) SameServers(other *Deployment) bool { return d.Memory == other.Memory }
 
 func (d *Deployment) start() { d.Network.Watch(d.Ctx, d.changed) }
 

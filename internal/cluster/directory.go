@@ -196,7 +196,8 @@ func (d *Directory) InvalidateAll() (active []auth.Name) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for name, e := range d.entries {
-		if e.invalidate(); e.user != nil || e.Account != nil || e.outdated {
+		e.invalidate()
+		if e.user != nil || e.Account != nil || e.outdated {
 			active = append(active, name)
 		}
 	}

@@ -107,7 +107,8 @@ func (c *Cluster) Include(name string) error {
 
 func (c *Cluster) setExcluded(address string, excluded bool) {
 	c.change(func(v *View) {
-		if v.excluded = slices.DeleteFunc(slices.Clone(v.excluded), func(a string) bool { return a == address }); excluded {
+		v.excluded = slices.DeleteFunc(slices.Clone(v.excluded), func(a string) bool { return a == address })
+		if excluded {
 			v.excluded = append(v.excluded, address)
 		}
 	})

@@ -44,7 +44,8 @@ func successors(v *View, to string) (wanted, unwanted []string, err error) {
 		return nil, nil, fmt.Errorf("a switchover needs a replica set with a primary, and the topology is %v", v.Description)
 	}
 	if to != "" {
-		if to, err = v.memberNamed(to); err != nil {
+		to, err = v.memberNamed(to)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -188,7 +189,7 @@ func (c *Cluster) stepDown(ctx context.Context, address string, o switchover.Opt
 		return answered, nil
 	} else if !answered {
 		ended := make(chan error, 1)
-		c.post(0, func(rt Router) { rt.CancelOwn("replSetStepDown", func(err error) { ended <- err }) })
+		c.post(0, func(rt Router) { rt.CancelHousekeeping("replSetStepDown", func(err error) { ended <- err }) })
 		if cause := c.await(context.WithoutCancel(ctx), killTime, ended); cause != nil {
 			return false, fmt.Errorf("stepping %s down: it may yet do so, since the command could not be ended (%w): %w", address, cause, err)
 		}

@@ -57,5 +57,5 @@ func (c *Cluster) ReleaseHidden() {
 }
 
 func (v *View) cursorsOn(address string) int {
-	return v.Deployment.Pins.Cursors.Count(func(pin route.Cursor) bool { return pin.Server == address && !pin.Lost })
+	return v.Deployment.Memory.Sessions.CountCursors(address)
 }

@@ -42,3 +42,6 @@ func (l *Listener) Identity(v *View) Identity {
 	}
 	return v.identity
 }
+
+// Undecided reports whether drivers' handshakes wait for the first answer of a server.
+func (v *View) Undecided() bool { return v.identity == Undecided }

@@ -26,7 +26,8 @@ func Configure(listeners []*Listener, all []config.Listener) {
 	advertised := func(i int) string { return cmp.Or(all[i].Advertise, listeners[i].Address) }
 	for i, l := range listeners {
 		cfg := &all[i]
-		if l.Config.Store(cfg); cfg.Present != config.PresentReplicaSet {
+		l.Config.Store(cfg)
+		if cfg.Present != config.PresentReplicaSet {
 			l.set.Store(nil)
 			continue
 		}

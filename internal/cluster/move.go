@@ -42,7 +42,7 @@ func (moves Moves) Start() {
 		} else if overlap(old.Description, d.Topology.Description()) && !old.HasOnlyStalePrimary() {
 			d.Clock, d.FormerStreams = old.Deployment.Clock, old.Deployment.FormerStreams
 			if !changesUser(old, d) {
-				d.Pins = old.Deployment.Pins
+				d.Memory = old.Deployment.Memory
 			}
 		} else {
 			d.beginHistory(old)
@@ -54,7 +54,7 @@ func (moves Moves) Start() {
 func (d *Deployment) beginHistory(old *View) {
 	now := time.Now()
 	d.Clock = route.NewClock(now)
-	d.FormerStreams = route.NewFormerStreams(old.Deployment.Pins, old.Description, d.Topology.Description(), now)
+	d.FormerStreams = route.NewFormerStreams(old.Deployment.Memory.Sessions.ChangeStreams(), &old.Deployment.Memory.Latest, old.Description, d.Topology.Description(), now)
 }
 
 // changesUser reports whether clients' requests may run as another user on next. That is a
@@ -81,7 +81,8 @@ func (c *Cluster) Reconfigure(cfg *config.Cluster, next *Deployment) {
 	old := c.View().Deployment
 	c.Directory.list(&cfg.Auth)
 	c.change(func(v *View) {
-		if v.Config, v.Rules = cfg, rules.NewSet(cfg.Rules, v.Rules); next != nil {
+		v.Config, v.Rules = cfg, rules.NewSet(cfg.Rules, v.Rules)
+		if next != nil {
 			v.Deployment = next
 			if !next.SameServers(old) {
 				c.Timeline.Restart()

@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/mongoroute/mongoroute/internal/ops/status"
-	"github.com/mongoroute/mongoroute/internal/route"
 )
 
 // SetPaused holds new requests, or releases them.
@@ -41,6 +40,6 @@ func (c *Cluster) AwaitQuiet(ctx context.Context) error {
 // work counts requests first, since one that ends may leave a transaction open.
 func (c *Cluster) work() (w status.Work, err error) {
 	err = c.Instance.OnLoops(func(loop int) { w.RunningRequests += c.Routers[loop].Running() })
-	w.OpenTransactions = c.View().Deployment.Pins.Transactions.Count(func(t route.Transaction) bool { return t.Open })
+	w.OpenTransactions = c.View().Deployment.Memory.Sessions.OpenTransactions()
 	return w, err
 }

@@ -40,7 +40,7 @@ func (c *Cluster) replace(d *Deployment, rebuilt bool) (done bool) {
 	if rebuilt {
 		next.beginHistory(v)
 	} else {
-		next.Clock, next.FormerStreams, next.Pins, next.reseededFor = d.Clock, d.FormerStreams, d.Pins, v.Discovered.String()
+		next.Clock, next.FormerStreams, next.Memory, next.reseededFor = d.Clock, d.FormerStreams, d.Memory, v.Discovered.String()
 	}
 	next.start()
 	c.Reconfigure(v.Config, next)

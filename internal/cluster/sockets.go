@@ -69,7 +69,8 @@ func (s *sockets) establish(parent context.Context, h *handshake) (net.Conn, err
 	h.phase = sdam.Connecting
 	conn, err := dial.Server(ctx, s.options, h.Address)
 	if err == nil {
-		if err = s.shakeHands(ctx, wire.NewConn(conn), h); err == nil {
+		err = s.shakeHands(ctx, wire.NewConn(conn), h)
+		if err == nil {
 			return conn.Conn, nil
 		}
 		_ = conn.Close()

@@ -10,7 +10,6 @@ import (
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/hello"
 	"github.com/mongoroute/mongoroute/internal/reads"
-	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/sdam"
 	"github.com/mongoroute/mongoroute/selector"
 )
@@ -34,10 +33,11 @@ func (c *Cluster) Status(now time.Time) status.Cluster {
 		Writable: selector.HasWritableServer(v.Description), Paused: v.Paused(), Members: describeMembers(v.Discovered),
 		RefusedClients: c.RefusedClients.Load(), Users: c.Directory.users(),
 		HeldRequests: c.HeldRequests.Load(), HeldBytes: c.HeldBytes.Load(),
-		Cursors: v.Deployment.Pins.Cursors.Count(func(pin route.Cursor) bool { return !pin.Lost }),
+		Cursors: v.Deployment.Memory.Sessions.CountCursors(""),
 	}
 	s.Rules, s.ByApplication, s.ByUser = describeRules(v.Rules), c.Activity.Totals(activity.ByApp, c.now()), c.Activity.Totals(activity.ByUser, c.now())
-	if s.Problem = v.Deployment.Advice(); len(v.Discovered.Servers) == 0 {
+	s.Problem = v.Deployment.Advice()
+	if len(v.Discovered.Servers) == 0 {
 		s.Problem = v.Discovered.String()
 	} else if !slices.ContainsFunc(v.Discovered.Servers, func(s sdam.Server) bool { return s.Type.Known() || s.Err != nil }) {
 		s.Problem = v.Deployment.reseededFor
@@ -60,7 +60,7 @@ func (c *Cluster) Status(now time.Time) status.Cluster {
 	for _, n := range report.Clients {
 		s.Clients += n
 	}
-	s.StalledRequests, s.ReplayBytes = report.Stalled, v.Deployment.Pins.Budget.Used()
+	s.StalledRequests, s.ReplayBytes = report.Stalled, v.Deployment.Memory.Sessions.LoggedBytes()
 	report.Counters.Fill(&s)
 	c.Timeline.Fill(&s, now)
 	s.Applications = rankApplications(report.Clients)

@@ -39,7 +39,8 @@ func (c *Cluster) Switchover(ctx context.Context, step string, o switchover.Opti
 	}
 	switch h := &c.hold; step {
 	case switchover.Look:
-		if _, _, err = successors(c.View(), o.To); err == nil {
+		_, _, err = successors(c.View(), o.To)
+		if err == nil {
 			err = c.List(&status.Filter{MinAge: briefWork}, true, &result.Work)
 		}
 	case switchover.Prepare:
@@ -85,7 +86,8 @@ func (c *Cluster) holdHarmed(ctx context.Context, o switchover.Options) (left st
 	var quietSince time.Time
 	_ = c.Instance.poll(ctx, func() bool { // at the timeout, left says why
 		left = status.Activity{}
-		if err = c.List(new(status.Filter), true, &left); len(left.Requests)+len(left.Transactions) > 0 {
+		err = c.List(new(status.Filter), true, &left)
+		if len(left.Requests)+len(left.Transactions) > 0 {
 			quietSince = time.Time{}
 		} else if quietSince.IsZero() {
 			quietSince = time.Now()

@@ -1,39 +1,25 @@
 package cluster
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/reads"
-	"github.com/mongoroute/mongoroute/internal/replay"
-	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/session"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
-// This file ends transactions, and forgets those that have ended out of the proxy's sight.
+// This file ends transactions, and finds those that have ended out of the proxy's sight.
 
-// Abort makes a transaction dead in the proxy, and asks its server to abort it. The caller
-// has the pin's lock, and stores t. done, which may be nil, runs on the given loop.
-func (c *Cluster) Abort(loop int, key route.TransactionKey, t *route.Transaction, cause *command.Error, done func(error)) {
-	t.Open, t.Dead = false, cmp.Or(t.Dead, route.Aborted(cause))
-	t.Log.End(replay.Over)
-	if done == nil {
-		done = func(error) {}
-	}
-	if !t.Begun {
-		c.post(loop, func(Router) { done(nil) })
-		return
-	}
-	user, server := t.User.(*User), t.Server
-	mongos := t.Election.IsZero() // only a primary has one
-	if c.View().Description.Type != sdam.Sharded {
-		server = ""
-	}
-	abort := command.EndTransaction("abortTransaction", command.Number{Session: key.Session, Transaction: t.Number}, []byte(t.API), command.WriteConcern(1))
+// Abort asks a server to abort a transaction, unless abort is nil. done runs on the given loop.
+func (c *Cluster) Abort(loop int, abort *session.Abort, done func(error)) {
 	c.post(loop, func(rt Router) {
-		rt.Call(user, abort, server, func(reply []byte) { done(command.AbortError(reply, mongos)) })
+		if abort == nil {
+			done(nil)
+			return
+		}
+		rt.Call(abort.User.(*User), abort.Command, abort.Server, func(reply []byte) { done(command.AbortError(reply, abort.Mongos)) })
 	})
 }
 
@@ -45,17 +31,8 @@ func (c *Cluster) noteElection(v *View) {
 		return
 	}
 	d.election = primary.ElectionID
-	d.Pins.Written.Raise(reads.PositionOf(primary))
-	var lost int64
-	d.Pins.Transactions.Each(func(_ route.TransactionKey, t *route.Transaction) bool {
-		if !t.Open || t.Election == d.election {
-			return false
-		}
-		if t.Open = false; !t.CommitSent && (t.Log == nil || t.Log.Ended() != "") {
-			lost++
-		}
-		return true
-	})
+	d.Memory.Written.Raise(reads.PositionOf(primary))
+	lost := d.Memory.Sessions.Elected(d.election)
 	c.Timeline.Note(time.Now(), func(f *status.Failover) { f.LostTransactions, f.Failed = f.LostTransactions+lost, f.Failed+lost })
 }
 
@@ -68,7 +45,10 @@ type transactionCheck struct {
 	running int
 }
 
-// CheckTransactions forgets the idle transactions that the primary no longer has: they have expired,
+// idleTransactions are one user's, by session.
+type idleTransactions map[[16]byte]*session.Transaction
+
+// CheckTransactions finds the idle transactions that the primary no longer has: they have expired,
 // were killed, or ended through another instance. The first loop calls it every so often.
 func (c *Cluster) CheckTransactions() {
 	v, now, check := c.View(), c.now(), &c.transactionCheck
@@ -77,58 +57,45 @@ func (c *Cluster) CheckTransactions() {
 		return
 	}
 	check.last = now
-	idle := map[*User]map[[16]byte]bool{}
-	v.Deployment.Pins.Transactions.Each(func(key route.TransactionKey, t *route.Transaction) bool {
-		if t.Open && now-t.Used >= idleTransactionTime && t.Election == primary.ElectionID {
-			u := t.User.(*User)
+	idle, idleSince := map[*User]idleTransactions{}, now-idleTransactionTime
+	for t := range v.Deployment.Memory.Sessions.Transactions {
+		if d := t.Describe(); d.State.AtServer() && d.Used <= idleSince && d.Home.Election == primary.ElectionID {
+			u := d.Client.User.(*User)
 			if idle[u] == nil {
-				idle[u] = map[[16]byte]bool{}
+				idle[u] = idleTransactions{}
 			}
-			idle[u][key.Session] = true
+			idle[u][d.Session] = t
 		}
-		return false
-	})
-	for u, sessions := range idle {
+	}
+	for u, transactions := range idle {
 		check.running++
-		c.findEnded(u, primary, sessions, func() {
+		c.findEnded(u, primary, transactions, func() {
 			check.running--
-			c.forget(v.Deployment, u, sessions, now-idleTransactionTime)
+			for _, t := range transactions {
+				t.Vanished(idleSince)
+			}
 		})
 	}
 }
 
-// findEnded leaves in sessions only those whose transactions the primary has ended while it was the primary.
-func (c *Cluster) findEnded(u *User, primary *sdam.Server, sessions map[[16]byte]bool, done func()) {
+// findEnded leaves only those that the primary has ended while it was the primary.
+func (c *Cluster) findEnded(u *User, primary *sdam.Server, transactions idleTransactions, done func()) {
 	rt := c.Routers[0]
 	rt.Call(u, command.OpenTransactions(), primary.Address, func(reply []byte) {
 		open, complete := command.Listed(reply)
 		for _, operation := range open {
-			delete(sessions, command.SessionOf(operation))
+			delete(transactions, command.SessionOf(operation))
 		}
-		if !complete || len(sessions) == 0 {
-			clear(sessions)
+		if !complete || len(transactions) == 0 {
+			clear(transactions)
 			done()
 			return
 		}
 		rt.Call(u, command.IsMaster(), primary.Address, func(reply []byte) {
 			if now := sdam.ParseHello(primary.Address, reply); now.Type != sdam.RSPrimary || now.ElectionID != primary.ElectionID {
-				clear(sessions)
+				clear(transactions)
 			}
 			done()
 		})
 	})
-}
-
-func (c *Cluster) forget(d *Deployment, u *User, sessions map[[16]byte]bool, idleSince time.Duration) {
-	for session := range sessions {
-		d.Pins.Transactions.Update(route.TransactionKey{Owner: u.Owner, Session: session}, c.now(), func(t route.Transaction, found bool) (route.Transaction, bool) {
-			if t.Used <= idleSince && !t.CommitSent {
-				t.Log.End(replay.Over)
-			}
-			if t.Used <= idleSince {
-				t.Open = false
-			}
-			return t, found
-		})
-	}
 }

@@ -33,7 +33,8 @@ func socketPath(path string, from origin) (string, error) {
 	if path == "" {
 		return "", errors.New("names no socket: write unix:/run/mongoroute.sock")
 	}
-	if path = from.locate(path); len(path) > maxSocketPath {
+	path = from.locate(path)
+	if len(path) > maxSocketPath {
 		return "", fmt.Errorf("the socket's path has %d bytes, and at most %d fit: choose a shorter one", len(path), maxSocketPath)
 	}
 	return path, nil

@@ -19,7 +19,8 @@ func (m *AddressMap) Add(name, address string) (err error) {
 		if !strings.Contains(text, ":") && !digits.MatchString(text) || strings.HasSuffix(text, "]") {
 			text += ":27017"
 		}
-		if pair[i], err = hostPort(text); err != nil || IsWildcard(pair[i]) || strings.HasSuffix(pair[i], ":0") {
+		pair[i], err = hostPort(text)
+		if err != nil || IsWildcard(pair[i]) || strings.HasSuffix(pair[i], ":0") {
 			return fmt.Errorf("%s is not a host and a port: map a member's name to where it is reached, as in db0.internal:27017 to 127.0.0.1:30000", safeQuote(text))
 		}
 	}

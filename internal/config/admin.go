@@ -25,7 +25,8 @@ func (a *Admin) Check() (err error) {
 	if a.Address == "" {
 		return nil
 	}
-	if a.Address, err = hostPort(a.Address); err != nil {
+	a.Address, err = hostPort(a.Address)
+	if err != nil {
 		return err
 	}
 	if strings.ContainsFunc(a.Token.Reveal(), func(r rune) bool { return r < ' ' || r > '~' }) {

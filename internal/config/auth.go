@@ -34,7 +34,8 @@ func (a *Auth) ClientsLogIn() bool { return a.Mode == AuthLookup || a.Mode == Au
 func (c *Cluster) checkAuth(d *decoder) {
 	a, hasAccount := &c.Auth, c.Upstream.HasAccount()
 	if a.Mode == "" {
-		if a.Mode = AuthNone; hasAccount {
+		a.Mode = AuthNone
+		if hasAccount {
 			a.Mode = AuthLookup
 		}
 	}

@@ -49,7 +49,8 @@ func (d *decoder) merge(into map[string]entry, value *yaml.Node, fields []field,
 		sources = value.Content
 	}
 	for _, source := range sources {
-		if source = dealias(source); source.Kind != yaml.MappingNode || depth == maxMergeDepth {
+		source = dealias(source)
+		if source.Kind != yaml.MappingNode || depth == maxMergeDepth {
 			d.failAt(at, "<< must name the anchor of another section, at most %d merges deep, as in <<: *name", maxMergeDepth)
 			return
 		}

@@ -55,7 +55,8 @@ type Listener struct {
 
 func (l *Listener) validate(d *decoder) {
 	var err error
-	if l.Network, l.Addr, err = parseAddress(l.Address, d.from); err != nil {
+	l.Network, l.Addr, err = parseAddress(l.Address, d.from)
+	if err != nil {
 		d.failf(&l.Address, "%v", err)
 		return
 	}
@@ -78,7 +79,8 @@ func (l *Listener) checkPresent(d *decoder) {
 		d.failf(&l.Role, "is for a member of a replica set: add present: replicaSet, or use readPreference for a plain reader port")
 	case l.Advertise != "":
 		var err error
-		if l.Advertise, err = hostPort(l.Advertise); err != nil {
+		l.Advertise, err = hostPort(l.Advertise)
+		if err != nil {
 			d.failf(&l.Advertise, "%v", err)
 		} else if IsWildcard(l.Advertise) || strings.HasSuffix(l.Advertise, ":0") {
 			d.failf(&l.Advertise, "is no address that a client could connect to: name a host and a port, as in proxy.example.com:27017")
@@ -90,7 +92,8 @@ func (l *Listener) checkPresent(d *decoder) {
 
 // preferSecondaries is for old drivers, which tell a secondary nothing of their read preference.
 func (l *Listener) preferSecondaries() {
-	if l.ReadPreference = cmp.Or(l.ReadPreference, new(ReadPreference)); l.ReadPreference.Document == nil {
+	l.ReadPreference = cmp.Or(l.ReadPreference, new(ReadPreference))
+	if l.ReadPreference.Document == nil {
 		l.ReadPreference.Document = selector.ReadPreference{Mode: selector.SecondaryPreferred}.Document()
 	}
 }
@@ -119,7 +122,8 @@ func (r *ReadPreference) validate(d *decoder) {
 	case err != nil:
 		d.failf(r, "%v", err)
 	case preference.Mode != selector.Primary:
-		if r.Document = preference.Document(); len(preference.TagSets) > 0 {
+		r.Document = preference.Document()
+		if len(preference.TagSets) > 0 {
 			r.FirstTags = preference.TagSets[0]
 		}
 	}

@@ -73,7 +73,8 @@ func (c *Config) Set(key, value string) error {
 	var f field
 	for name := range strings.SplitSeq(key, ".") {
 		var ok bool
-		if f, ok = findField(fieldsOf(v.Type()), name); !ok {
+		f, ok = findField(fieldsOf(v.Type()), name)
+		if !ok {
 			return fmt.Errorf("there is no key %s", key)
 		}
 		v = allocated(v.Field(f.index))

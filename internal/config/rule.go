@@ -61,7 +61,8 @@ func (m *Match) validate(d *decoder) {
 	}
 	m.Clients = parseRanges(d, &m.ClientAddress)
 	for i, id := range m.Shape {
-		if m.Shape[i] = strings.ToLower(id); !shapeID.MatchString(m.Shape[i]) {
+		m.Shape[i] = strings.ToLower(id)
+		if !shapeID.MatchString(m.Shape[i]) {
 			d.failf(&m.Shape[i], "%s is not a shape's id: copy its %d characters from mongoroute top --by shape", safeQuote(id), shape.IDLength)
 		}
 	}
@@ -97,7 +98,8 @@ func (c *Cluster) checkRules(d *decoder) {
 		if other := first[r.Name]; other != nil {
 			d.failf(&r.Name, "the rule on line %d has this name too: rename one", d.lineOf(&other.Name))
 		}
-		if first[r.Name] = r; r.Match.User != nil && c.Auth.Mode == AuthNone {
+		first[r.Name] = r
+		if r.Match.User != nil && c.Auth.Mode == AuthNone {
 			d.failf(&r.Match.User, "can never match, since auth.mode is none: match by appName or clientAddress, or give the URI an account")
 		}
 	}

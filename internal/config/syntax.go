@@ -39,7 +39,8 @@ func syntaxError(name string, lines []string, err error) error {
 		line = cause.Mark.Line
 		for _, m := range syntaxAdvice {
 			if m.pattern.MatchString(cause.ContextMsg + " " + cause.Message) {
-				if advice = m.advice; m.atStart && cause.ContextMark.Line > 0 {
+				advice = m.advice
+				if m.atStart && cause.ContextMark.Line > 0 {
 					line = cause.ContextMark.Line
 				}
 				break

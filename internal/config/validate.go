@@ -25,7 +25,8 @@ func (c *Config) validate(d *decoder) {
 // findPrimary pairs a listener that stands as a secondary with the one that stands as its primary.
 func (c *Config) findPrimary(d *decoder, i int) {
 	l := &c.Listeners[i]
-	if l.Primary = i; l.Role != RoleSecondary {
+	l.Primary = i
+	if l.Role != RoleSecondary {
 		return
 	}
 	found := 0
@@ -118,7 +119,8 @@ func checkName(d *decoder, name *string) {
 func (c *Cluster) validate(d *decoder) {
 	checkName(d, &c.Name)
 	var err error
-	if c.Upstream, err = parseURI(c.URI, d.from); err != nil {
+	c.Upstream, err = parseURI(c.URI, d.from)
+	if err != nil {
 		d.failf(&c.URI, "%v", err)
 		return
 	}

@@ -15,26 +15,24 @@ import (
 // acquire borrows a connection to the server at index, or queues for one.
 func (r *request) acquire(index int) {
 	rt, m := r.router, r.router.members[index]
+	r.enter(local)
 	r.member, r.server = m, &rt.view.Description.Servers[index]
-	if m.traffic == nil {
-		m.traffic = rt.counters.Traffic(m.Address)
-	}
-	r.stats.traffic, r.stats.server = m.traffic, m.Address
-	if slot := m.Pool.Shard(rt.index, r.user).Borrow(r.claim(), &r.waiter, r); slot != nil {
+	r.stats.use(m)
+	slot := m.Pool.Shard(rt.index, r.user).Borrow(r.claim(), &r.waiter, r)
+	if slot != nil {
 		r.send(slot.Link.(*upstream))
 		return
 	}
 	r.enter(queued)
-	if r.limitWait(); r.watchesMember(r.server) {
-		r.checkAliveSoon()
-	}
+	r.limitQueueing()
+	r.fresh.queued()
 }
 
 func (r *request) claim() pool.Claim {
-	c := pool.Claim{Lane: r.lane(), Own: r.client == nil, Since: r.arrived}
+	c := pool.Claim{Lane: r.lane(), Housekeeping: r.client == nil, Since: r.arrived}
 	switch kind := r.cmd.Kind; {
 	case c.Lane == pool.LongWait:
-		c.MayBlock = !r.busyCursor || r.cmd.MayStream()
+		c.MayBlock = !r.work.Busy() || r.cmd.MayStream()
 	case kind == command.Write || kind == command.Output || kind == command.Commit:
 		c.MayBlock = true
 	}
@@ -46,7 +44,7 @@ func (r *request) claim() pool.Claim {
 
 func (r *request) lane() pool.Lane {
 	switch {
-	case r.cmd.Kind == command.GetMore && (r.longWait || r.cmd.MayStream()):
+	case r.cmd.Kind == command.GetMore && (r.work.Traits.Waits || r.cmd.MayStream()):
 		return pool.LongWait
 	case r.cmd.Controls:
 		return pool.Control
@@ -59,32 +57,30 @@ func (r *request) lane() pool.Lane {
 // unblocksOthers reports whether the request ends work that others may be waiting behind.
 func (r *request) unblocksOthers() bool {
 	class := r.history.Class
-	return class == route.LaterStatement || class == route.Commit || class == route.Abort || r.cmd.Kind == command.KillCursors || r.cmd.Controls || r.ahead
+	return class == route.LaterStatement || class == route.Commit || class == route.Abort ||
+		r.cmd.Kind == command.KillCursors || r.cmd.Controls || r.origin.urgent
 }
 
-// limitWait sets a timer only if something bounds the wait, since a busy pool is no slow path.
-func (r *request) limitWait() {
-	now := r.stats.queuedAt
-	var queue, selection time.Duration
-	if limit := r.member.Deployment.Options.WaitQueueTimeout; limit != 0 {
-		queue = now + limit
+// limitQueueing sets a timer only if something bounds the wait, since a busy pool is no slow path.
+func (r *request) limitQueueing() {
+	var queue, search time.Duration
+	limit := r.member.Deployment.Options.WaitQueueTimeout
+	if limit != 0 {
+		queue = r.wait.since + limit
 	}
 	if !r.server.Type.Known() { // it is pinned to a server that may be down
-		r.beginWaiting(now)
-		selection = r.selectionDeadline
+		r.beginSearch()
+		search = r.wait.searchUntil
 	}
-	switch at := earliest(queue, selection, r.deadline()); at {
+	switch at := earliest(queue, search, r.deadline()); at {
 	case 0:
 	case queue:
-		r.wakeUp(at, r.queuedTooLong)
+		r.wakeUp(at, func() {
+			r.fail(command.ExceededTimeLimit, fmt.Sprintf("no connection to %s became free within waitQueueTimeoutMS (%v)", r.member.Address, limit))
+		})
 	default:
 		r.wakeUp(at, r.retry)
 	}
-}
-
-func (r *request) queuedTooLong() {
-	r.fail(command.ExceededTimeLimit, fmt.Sprintf("no connection to %s became free within waitQueueTimeoutMS (%v)",
-		r.member.Address, r.member.Deployment.Options.WaitQueueTimeout))
 }
 
 // Granted gives a queued request its connection.
@@ -100,18 +96,16 @@ func (r *request) Refused(cause error) {
 }
 
 func (r *request) handleRefusal(cause error) {
-	if errors.Is(cause, auth.ErrRejected) && r.user.KeyIsStale() {
+	rejected := errors.Is(cause, auth.ErrRejected)
+	switch {
+	case rejected && r.user.KeyIsStale():
 		r.failRevoked()
-		return
-	}
-	if errors.Is(cause, auth.ErrRejected) && r.server.Type != sdam.RSSecondary { // a secondary may only be behind
+	case rejected && r.server.Type != sdam.RSSecondary: // a secondary may only be behind
 		r.fail(command.AuthenticationFailed, fmt.Sprintf("cannot log in to %s: %v", r.member.Address, cause))
-		return
-	}
-	if !errors.Is(cause, errRoleChanged) && !errors.Is(cause, pool.ErrClosed) {
+	case errors.Is(cause, errRoleChanged) || errors.Is(cause, pool.ErrClosed): // no fault of the server's
+		r.repin(r.resendVerdict(route.NeverWritten))
+		r.plan()
+	default:
 		r.handleFailure(route.NeverWritten, cause)
-		return
 	}
-	r.mayResend(route.NeverWritten) // always, and no fault of the server's
-	r.plan()
 }

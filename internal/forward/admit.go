@@ -4,78 +4,72 @@ import (
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/netio/transport"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
-	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/session"
 )
 
 // admit answers what belongs to the connection, refuses what the client may
-// not ask, and sends the rest on its way.
+// not ask, and has the rules look at the rest. They go on to bind.
 func (r *request) admit() {
 	c, kind := r.client, r.cmd.Kind
 	r.outlivesClient = r.outlivesClient || kind == command.KillCursors || kind == command.Abort
-	if c.login != nil && (kind == command.Hello || r.cmd.Is("ping")) {
-		c.login.monitors = true
-	}
-	settings := c.listener.Config.Load()
+	c.noteRequest(r)
 	switch {
-	case r.clientGone():
+	case c.gone && !r.outlivesClient: // it may have written something newer since
 		r.finish()
-	case r.cancelled:
+	case r.cancelled != notCancelled:
 		r.rejectCancelled()
 	case kind.Local():
-		r.serveLocally()
-	case r.needsLogin():
+		c.serveLocally(r)
+	case c.mustLogInFor(r):
 		r.reject(command.LoginRequired(r.cmd.Name))
-	case settings.ReadOnly && !r.cmd.OnlyReads():
+	case c.listener.Config.Load().ReadOnly && !r.cmd.OnlyReads():
 		r.reject(command.Errorf(command.IllegalOperation, "this port is read-only, and this %.64s is not known to be a read", r.cmd.Name))
-	case r.announcesShutdown():
-		r.fail(command.ShutdownInProgress, "the proxy is shutting down")
+	case c.hearsOfShutdownBy(r):
+		c.announceShutdown(r)
 	default:
-		r.list()
-		r.applyRules()
+		r.router.list(r)
+		r.rules.apply()
 	}
 }
 
-// bind ties the request to the server of its cursor or transaction, if it has one, and sends it on its way.
+// bind ties the request to its cursor or transaction, if it has one, and sends it on its way.
 func (r *request) bind() {
-	switch kind := r.cmd.Kind; {
-	case kind == command.KillCursors:
-		r.killCursors()
-	case r.cmd.InTransaction && r.joinTransaction():
-	case kind == command.GetMore:
-		r.continueCursor()
-	case r.cmd.InTransaction:
-		r.continueTransaction()
+	switch {
+	case r.cmd.Kind == command.KillCursors:
+		r.router.killCursors(r)
 	case r.cmd.KillsSessions():
-		r.killWithStandIns(r.cmd.KilledSessions())
-	case r.history.Class == route.NumberedWrite && r.router.replaying().Transactions:
-		r.supersedeTransaction()
-		r.plan()
+		r.router.killSessions(r)
 	default:
-		r.plan()
+		verdict := r.work.Admit()
+		r.obey(verdict)
+		if verdict.Action == session.Proceed {
+			r.plan()
+		}
 	}
 }
 
-// clientGone reports whether nobody waits for the request any more. Its client may have
-// written something newer since. The kernel is asked wherever the request may have
-// lain unread, with the hang-up behind it.
-func (r *request) clientGone() bool {
-	c := r.client
-	late := c.pipelined || len(r.message.B) >= transport.LargeMessage
+// noteRequest asks the kernel whether the client has left wherever the request may have lain unread, with the hang-up behind it.
+func (c *client) noteRequest(r *request) {
+	if c.login != nil && (r.cmd.Kind == command.Hello || r.cmd.Is("ping")) {
+		c.login.monitors = true
+	}
+	if !r.outlivesClient && (c.pipelined || len(r.message.B) >= transport.LargeMessage) {
+		c.checkPeer()
+	}
 	c.pipelined = r.outlivesClient
-	return !r.outlivesClient && (c.gone || late && c.peerGone())
 }
 
-func (r *request) serveLocally() {
+func (c *client) serveLocally(r *request) {
 	switch r.cmd.Kind {
 	case command.Hello:
-		r.serveHello()
+		c.greet(r)
 	case command.WhatsMyURI:
-		r.answer(command.WhatsMyURIReply(cluster.AddressOf(r.client.peer)))
+		r.answer(command.WhatsMyURIReply(cluster.AddressOf(c.peer)))
 	case command.Logout:
-		r.logOut()
+		c.logOut(r)
 	case command.GetLastError:
 		r.reject(command.Errorf(command.CommandNotFound, "%s is not supported; use a write concern", r.cmd.Info.Name))
 	default:
-		r.serveLogin()
+		c.serveLogin(r)
 	}
 }

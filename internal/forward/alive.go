@@ -16,62 +16,66 @@ import (
 const suspiciousAge, aliveInterval = 10 * time.Millisecond, 50 * time.Millisecond
 
 // checkAlive asks a member for a sign of life. The longer a read has run there, the less often.
-func (rt *Router) checkAlive(m *member, s *sdam.Server, as *cluster.User, age time.Duration) {
-	if c := &m.catchUps[reads.Local]; c.probe == nil && rt.loop.Now()-c.probedAt >= max(aliveInterval, age/4) {
-		rt.loop.Post(rt.prepare(new(probe), m, s, as))
+func (m *member) checkAlive(s *sdam.Server, as *cluster.User, age time.Duration) {
+	loop, c := m.router.loop, &m.catchUps[reads.Local]
+	if c.probe == nil && loop.Now()-c.probedAt >= max(aliveInterval, age/4) {
+		loop.Post(c.prepare(new(probe), s, as))
 	}
 }
 
-// checkAliveSoon is for a read that queues, since a connection to such a member never opens.
-func (r *request) checkAliveSoon() {
-	rt, m, s, user := r.router, r.member, r.server, r.user
-	if m.aliveCheck != nil {
+// queued is for a read that waits for a connection, since one to such a member never opens.
+func (f *freshRead) queued() {
+	rt, m, s, user := f.r.router, f.r.member, f.r.server, f.r.user
+	if !f.reliesOn(s) || m.aliveCheck != nil {
 		return
 	}
-	m.aliveCheck = rt.loop.After(max(suspiciousAge, m.catchUps[reads.Local].probedAt+aliveInterval-r.stats.queuedAt), func() {
-		if m.aliveCheck = nil; m.Pool.Counts(rt.index).Waiting > 0 {
-			rt.checkAlive(m, s, user, 0)
+	m.aliveCheck = rt.loop.After(max(suspiciousAge, m.catchUps[reads.Local].probedAt+aliveInterval-f.r.wait.since), func() {
+		m.aliveCheck = nil
+		if m.Pool.Counts(rt.index).Waiting > 0 {
+			m.checkAlive(s, user, 0)
 		}
 	})
 }
 
-// awaitSign gives a member that has a probe some time to answer anything at all.
-func (rt *Router) awaitSign(m *member, p *probe, wait time.Duration) {
-	m.catchUps[p.level].probedAt, p.replies = rt.loop.Now(), m.replies
-	p.timer = rt.loop.After(wait, func() {
-		if m.replies == p.replies {
-			rt.leaveSilent(m)
-		} else {
-			rt.awaitSign(m, p, min(wait, rt.view.Config.Reads.MaxWait))
-		}
-	})
+// watch is called every so often for a request that has been sent.
+func (f *freshRead) watch(now time.Duration) {
+	r, m := f.r, f.r.member
+	if !f.reliesOn(r.server) {
+		return
+	}
+	if age := now - r.sentAt; age >= suspiciousAge {
+		m.checkAlive(r.server, r.user, age)
+	}
+	if m.Progress.Silent.Load() && (f.silentFrom == 0 || f.replies != m.replies) {
+		f.silentFrom, f.replies = now, m.replies
+	}
 }
 
-func (rt *Router) leaveSilent(m *member) {
+func (m *member) leaveSilent() {
+	rt := m.router
 	m.Progress.Silent.Store(true)
 	m.Pool.RefuseWaiters(rt.index, errRoleChanged)
 	now := rt.loop.Now()
 	rt.sent.Each(func(r *request) {
-		if r.member == m && r.leavesSilentMember(now) {
-			r.leaveMember()
+		if r.member != m {
+			return
+		}
+		r.fresh.watch(now)
+		if r.fresh.shouldLeave(now) {
+			r.fresh.leave()
 		}
 	})
 }
 
-// leavesSilentMember keeps a read there until the silence has lasted as long as the work that would be lost.
-func (r *request) leavesSilentMember(now time.Duration) bool {
-	m := r.member
-	if !r.watchesMember(r.server) || !m.Progress.Silent.Load() {
-		return false
-	}
-	if r.fresh.silentFrom == 0 || r.fresh.replies != m.replies {
-		r.fresh.silentFrom, r.fresh.replies = now, m.replies
-	}
-	return now-r.fresh.silentFrom >= r.fresh.silentFrom-r.sentAt-2*aliveInterval-2*r.router.maxWait(r.server) &&
-		r.stage == sent && r.history.Class == route.Read && !r.fresh.insists && !r.history.MayHaveRun() && r.resendable()
+// shouldLeave follows watch. A read stays on a silent member until the silence has lasted as long as the work that would be lost.
+func (f *freshRead) shouldLeave(now time.Duration) bool {
+	r := f.r
+	return f.reliesOn(r.server) && r.member.Progress.Silent.Load() && f.silentFrom != 0 &&
+		now-f.silentFrom >= f.silentFrom-r.sentAt-2*aliveInterval-2*r.router.maxWait(r.server) &&
+		r.stage == sent && r.history.Class == route.Read && !f.secondaryOnly && !r.history.MayHaveRun() && r.resendable()
 }
 
-func (r *request) leaveMember() {
-	r.fallBack(status.Behind)
-	r.upstream.interrupt(errUnresponsive)
+func (f *freshRead) leave() {
+	f.fallBack(status.Behind)
+	f.r.upstream.interrupt(errUnresponsive)
 }

@@ -16,10 +16,10 @@ func (c *client) mustLogIn() bool {
 // connection that has not logged in, which would look like the server's failure.
 const maxAnonymousRequest = 4 << 10
 
-// needsLogin reports whether the request is more than its client may send to a
+// mustLogInFor reports whether the request is more than the client may send to a
 // server. A transaction would leave a pin behind, even if the server refused it.
-func (r *request) needsLogin() bool {
-	return r.client.mustLogIn() && (!r.cmd.Info.BeforeLogin || r.cmd.InTransaction || r.cmd.StartsTransaction || len(r.message.B) > maxAnonymousRequest)
+func (c *client) mustLogInFor(r *request) bool {
+	return c.mustLogIn() && (!r.cmd.Info.BeforeLogin || r.cmd.InTransaction || r.cmd.StartsTransaction || len(r.message.B) > maxAnonymousRequest)
 }
 
 // awaitLogin puts the client under the limits of one who has not logged in.

@@ -5,25 +5,31 @@ import (
 	"github.com/mongoroute/mongoroute/internal/route"
 )
 
-// announcesShutdown reports whether the request is the one by which a loadBalanced
-// client, which has no monitor, hears of the shutdown. It is a write that its driver
-// will repeat, after dropping its connections to this instance. A driver repeats
-// only once, so no session is told twice.
-func (r *request) announcesShutdown() bool {
-	if c := r.client; !c.loadBalanced || c.sentShutdown || !c.draining() || r.history.Class != route.NumberedWrite {
+// hearsOfShutdownBy reports whether the request is the one by which a loadBalanced client, which has no monitor,
+// hears of the shutdown. It is a write that its driver will repeat, after dropping its connections to this instance.
+// A driver repeats only once, so no session is told twice.
+func (c *client) hearsOfShutdownBy(r *request) bool {
+	if !c.loadBalanced || c.sentShutdown || !c.draining() || r.history.Class != route.NumberedWrite {
 		return false
 	}
-	_, before := r.router.instance.SentShutdown.LoadOrStore(r.cmd.Session, nil)
-	r.client.sentShutdown = !before
-	return !before
+	_, told := c.router.instance.SentShutdown.Load(r.cmd.Session)
+	return !told
 }
 
-// pinsConnection reports whether, after this reply, a loadBalanced client's
-// connection is the only one on which its driver will go on with a cursor or a
-// transaction. A cursor that waits for data has no end to wait for.
-func (r *request) pinsConnection(reply *command.Reply) bool {
-	if r.cmd.InTransaction {
-		return r.history.Class != route.Commit && r.history.Class != route.Abort
+func (c *client) announceShutdown(r *request) {
+	c.router.instance.SentShutdown.Store(r.cmd.Session, nil)
+	c.sentShutdown = true
+	r.fail(command.ShutdownInProgress, "the proxy is shutting down")
+}
+
+// notePinning notes whether, after this reply, a loadBalanced client's connection is the only one on which
+// its driver will go on with a cursor or a transaction. A cursor that waits for data has no end to wait for.
+func (c *client) notePinning(r *request, reply *command.Reply) {
+	switch {
+	case !c.loadBalanced:
+	case r.cmd.InTransaction:
+		c.hasPinnedWork = r.history.Class != route.Commit && r.history.Class != route.Abort
+	default:
+		c.hasPinnedWork = reply.CursorID != 0 && !r.cmd.Tailable && !r.work.Traits.Waits
 	}
-	return reply.CursorID != 0 && !r.cmd.Tailable && !r.cmd.ChangeStream && !r.longWait
 }

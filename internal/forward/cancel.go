@@ -9,8 +9,17 @@ import (
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/replay"
 	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/session"
 	"github.com/mongoroute/mongoroute/sdam"
-	"github.com/mongoroute/mongoroute/selector"
+)
+
+// cancellation says why a request has been ended from outside.
+type cancellation uint8
+
+const (
+	notCancelled cancellation = iota
+	byOperator
+	byTimeLimit // a rule's maxTime, or a script's limit
 )
 
 var (
@@ -21,27 +30,30 @@ var (
 )
 
 // Cancel ends requests for an operator.
-func (rt *Router) Cancel(f *status.Filter, transactions []route.TransactionKey, ended func(id string, err error)) (list []status.Request) {
+func (rt *Router) Cancel(f *status.Filter, transactions []*session.Transaction, ended func(id string, err error)) (list []status.Request) {
 	now := rt.loop.Now()
 	rt.listed.Each(func(r *request) {
-		shown := r.describe(now)
-		chosen := f.Admits(shown.ID, shown.Origin, now-r.arrived) || r.cmd.InTransaction && slices.Contains(transactions, r.transactionKey())
+		shown := rt.describe(r, now)
+		chosen := f.Admits(shown.ID, shown.Origin, now-r.arrived) || slices.Contains(transactions, r.work.Transaction())
 		if !chosen || r.arrived > now || r.cmd.Kind == command.KillCursors || r.cmd.Kind == command.Abort {
 			return
 		}
 		list = append(list, shown)
-		for part := r; part != nil; part = part.parent {
-			part.cancelled = true
-		}
-		r.cursor.End(replay.Over)
-		r.txn.End(replay.Over)
-		half := afterBoth(func(err error) { ended(shown.ID, err) })
-		r.contain(func() {
-			r.cancelTransaction(half)
-			r.current().cancel(half)
-		})
+		r.contain(func() { rt.cancelWhole(r, byOperator, func(err error) { ended(shown.ID, err) }) })
 	})
 	return list
+}
+
+// cancelWhole ends a client's request, with its script and its transaction.
+func (rt *Router) cancelWhole(r *request, why cancellation, ended func(error)) {
+	for part := r; part != nil; part = part.origin.parent() {
+		part.cancelled = why
+	}
+	half := afterBoth(ended)
+	r.obey(r.work.Unprotect(replay.Over))
+	verdict := r.work.Failed(r.cancelError()) // as its rejection would, but so as to know how the abort ends
+	rt.cluster.Abort(rt.index, verdict.Abort(), half)
+	r.current().cancel(why, half)
 }
 
 // afterBoth returns a function whose second call passes the first error on.
@@ -55,73 +67,71 @@ func afterBoth(then func(error)) func(error) {
 	}
 }
 
-// cancelTransaction makes the abort that a statement's failure would, so as to know how that ends.
-func (r *request) cancelTransaction(ended func(error)) {
-	rt, aborting := r.router, false
-	moved := r.deployment != nil && !r.deployment.SameServers(rt.view.Deployment)
-	if r.isStatement() && !moved {
-		r.updateTransaction(func(pin route.Transaction) route.Transaction {
-			aborting = pin.Dead == nil && !pin.CommitSent
-			if aborting {
-				pin.Begun = pin.Begun || !r.cmd.StartsTransaction
-				rt.cluster.Abort(rt.index, r.transactionKey(), &pin, route.Cancelled(&r.history), ended)
-			}
-			return pin
-		})
+// CancelHousekeeping ends the proxy's own command of that name, if there is one.
+func (rt *Router) CancelHousekeeping(name string, ended func(error)) {
+	for r := range rt.housekeeping.All() {
+		if r.cmd.Is(name) {
+			r.contain(func() { r.cancel(byOperator, ended) })
+			return
+		}
 	}
-	if !aborting {
-		ended(nil)
-	}
+	ended(nil)
 }
 
 // cancel answers the request at once, and then has its server stop.
-func (r *request) cancel(ended func(error)) {
-	r.cancelled = true
-	doubt := r.lostAttempt()
+func (r *request) cancel(why cancellation, ended func(error)) {
+	r.cancelled = why
 	// The next command of a script is refused, and an abort of its own frees locks.
-	if r.script != nil || r.own && r.history.Class == route.Abort {
-		ended(doubt)
+	if r.run() != nil || r.origin.kind == scriptStep && r.history.Class == route.Abort {
+		ended(lostAttempt(r))
 		return
 	}
 	u := r.upstream
 	r.enter(local)
 	if u == nil {
-		ended(doubt)
+		ended(lostAttempt(r))
 		r.rejectCancelled()
 		return
 	}
-	k := &killer{router: r.router, user: r.user, member: u.member, mongos: r.server.Type == sdam.Mongos,
-		work: r.workOn(u), sentAt: r.sentAt, doubt: cmp.Or(doubt, r.hiddenOnShards()), ended: ended}
-	if r.history.Class == route.FirstStatement { // the transaction's own abort can overtake it
-		number := command.Number{Session: r.cmd.Session, Transaction: r.cmd.TxnNumber}
-		k.afterwards = [][]byte{command.EndTransaction("abortTransaction", number, []byte(r.cmd.APIFields()), command.WriteConcern(1))}
-	}
-	r.router.loop.Post(k.begin)
+	r.router.loop.Post(newKiller(r, u, ended).begin)
 	u.Close(errCancelled)
 	r.history.Record(route.Unknown)
-	r.lastError = errCancelled
-	if r.txn != nil {
-		r.txn.Lose(u.member.Address, r.cmd.StartsTransaction)
-	}
-	if r.cmd.Kind == command.GetMore {
-		r.loseCursor()
-	}
+	r.history.Cause = errCancelled
+	r.noteUnanswered(u)
+	r.obey(r.work.BatchLost(u.member.Address))
 	r.rejectCancelled()
 }
 
-func (r *request) workOn(u *upstream) command.Work {
-	w := command.Work{Connection: u.identity, Session: r.cmd.Session, Kind: r.cmd.Kind}
-	if r.history.OwnNumber {
-		w.Session, w.OwnSession = r.number.Session, true
-	} else if r.history.Class == route.NumberedWrite {
-		w.Number = r.cmd.TxnNumber
+func (r *request) cancelError() *command.Error {
+	if r.cancelled == byTimeLimit {
+		return overdueError()
 	}
-	return w
+	return route.Cancelled(&r.history)
+}
+
+func (r *request) rejectCancelled() {
+	r.stats.cancel([...]status.Refusal{byOperator: status.Operator, byTimeLimit: status.MaxTime}[r.cancelled])
+	r.reject(r.cancelError())
+}
+
+// newKiller is for a request that has been sent on u.
+func newKiller(r *request, u *upstream, ended func(error)) *killer {
+	k := &killer{router: r.router, user: r.user, member: u.member, mongos: r.server.Type == sdam.Mongos, sentAt: r.sentAt,
+		work: command.Work{Connection: u.identity, Session: r.cmd.Session, Kind: r.cmd.Kind}, doubt: cmp.Or(lostAttempt(r), hiddenOnShards(r)), ended: ended}
+	switch {
+	case r.history.OwnNumber:
+		k.work.Session, k.work.OwnSession = r.number.number.Session, true
+	case r.history.Class == route.NumberedWrite:
+		k.work.Number = r.cmd.TxnNumber
+	case r.history.Class == route.FirstStatement: // the transaction's own abort can overtake it
+		k.afterwards = [][]byte{command.AbortTransaction(command.Number{Session: r.cmd.Session, Transaction: r.cmd.TxnNumber}, r.cmd.APIFields())}
+	}
+	return k
 }
 
 // lostAttempt returns an error if the request may run on a connection that it no longer has.
-func (r *request) lostAttempt() error {
-	for part := r; part != nil; part = part.parent {
+func lostAttempt(r *request) error {
+	for part := r; part != nil; part = part.origin.parent() {
 		if part.history.MayHaveRun() {
 			return errEarlierAttempt
 		}
@@ -130,41 +140,18 @@ func (r *request) lostAttempt() error {
 }
 
 // hiddenOnShards says why the shards' lists of operations would prove nothing of a request that has been sent.
-func (r *request) hiddenOnShards() error {
-	if r.server.Type != sdam.Mongos {
-		return nil
-	}
-	anyMember := r.admitsSecondaries()
+func hiddenOnShards(r *request) error {
+	anyMember := r.fresh.admitsSecondaries()
 	if r.cmd.Kind == command.GetMore {
-		pin, found := r.deployment.Pins.Cursors.Get(r.cmd.CursorID)
-		anyMember = !r.cmd.InTransaction && (!found || pin.AnyMember)
+		anyMember = !r.cmd.InTransaction && r.work.Traits.AnyMember
 	}
 	switch {
+	case r.server.Type != sdam.Mongos:
+		return nil
 	case anyMember:
 		return errOnSecondary
 	case !r.cmd.Traceable():
 		return errCoordinated
 	}
 	return nil
-}
-
-// admitsSecondaries reports whether the request has gone to a mongos that may run it on secondaries.
-func (r *request) admitsSecondaries() bool {
-	return r.server.Type == sdam.Mongos && !r.fresh.guarded && r.router.planner.Mode(&r.cmd, new(route.Constraints)) != selector.Primary
-}
-
-func (r *request) rejectCancelled() {
-	r.stats.outcome, r.stats.refusal = status.Failed, status.Operator
-	r.reject(route.Cancelled(&r.history))
-}
-
-// CancelOwn ends the proxy's own command of that name, if there is one.
-func (rt *Router) CancelOwn(name string, ended func(error)) {
-	for r := range rt.own.All() {
-		if r.cmd.Is(name) {
-			r.contain(func() { r.cancel(ended) })
-			return
-		}
-	}
-	ended(nil)
 }

@@ -13,9 +13,6 @@ import (
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
-// This file has reads wait, in the proxy, for a secondary to have what they must see. A stuck secondary
-// would keep a read that waited there. A probe waits there instead, for all of a loop's reads at one level.
-
 const (
 	// recheckInterval is how often a member that is behind is tried again, while reads want it.
 	recheckInterval = 250 * time.Millisecond
@@ -25,8 +22,11 @@ const (
 	probeTimeout = time.Second
 )
 
-// catchUp is one loop's waiting for a member, at one level.
+// catchUp has one loop's reads at one level wait, in the proxy, for a secondary to have what they must see.
+// A stuck secondary would keep a read that waited there. A probe waits there instead, for all of them.
 type catchUp struct {
+	member   *member
+	level    reads.Level
 	waiting  list.List[*request] // in order of arrival
 	timer    transport.Timer     // for the first of them, or for one that has gone
 	probe    *probe              // nil unless one is running
@@ -36,24 +36,12 @@ type catchUp struct {
 // probe is one question to a member.
 type probe struct {
 	want  reads.Position
-	level reads.Level
 	asker uint64 // the serial of the read that it was made from
 	term  int64  // of the member's Progress then
 	query []byte // nil for a hello
-
 	// The member is silent if it has no further replies when the timer ends.
 	replies uint64
 	timer   transport.Timer
-}
-
-// awaitCatchUp has the read wait for the member at index.
-func (r *request) awaitCatchUp(index int) {
-	rt := r.router
-	r.enter(local)
-	r.member, r.server = rt.members[index], &rt.view.Description.Servers[index]
-	r.stats.server = r.member.Address
-	r.enter(catchingUp)
-	rt.attend(r.member, r.fresh.level)
 }
 
 func (m *member) replanWaiting() {
@@ -66,76 +54,89 @@ func (rt *Router) maxWait(s *sdam.Server) time.Duration {
 	return rt.view.Config.Reads.MaxWait + 4*s.RTT
 }
 
-// attend makes sure of a probe and a timer for those who wait.
-func (rt *Router) attend(m *member, level reads.Level) {
-	c := &m.catchUps[level]
+// keepAsking makes sure of a probe and a timer for those who wait.
+func (c *catchUp) keepAsking() {
 	if c.waiting.Len() == 0 {
 		return
 	}
-	first := c.waiting.Front().Value
+	rt, first := c.member.router, c.waiting.Front().Value
 	if c.timer == nil {
-		c.timer = rt.loop.After(first.stats.queuedAt+rt.maxWait(first.server)-rt.loop.Now(), func() { rt.endWaits(m, level) })
+		c.timer = rt.loop.After(first.wait.since+rt.maxWait(first.server)-rt.loop.Now(), c.endWaits)
 	}
 	if c.probe == nil {
 		want := first.fresh.want
 		if last := c.waiting.Back().Value.fresh.want; last.After(want) {
 			want = last
 		}
-		first.probeFor(m, first.server, want)()
+		c.probeFor(first, first.server, want)()
 	}
 }
 
 // endWaits gives the member up, if the first read has waited for as long as it may.
-func (rt *Router) endWaits(m *member, level reads.Level) {
-	c := &m.catchUps[level]
-	if c.timer = nil; c.waiting.Len() == 0 {
+func (c *catchUp) endWaits() {
+	c.timer = nil
+	if c.waiting.Len() == 0 {
 		return
 	}
-	if first := c.waiting.Front().Value; rt.loop.Now()-first.stats.queuedAt >= rt.maxWait(first.server) {
-		m.Progress.Behind[level].Store(true)
+	rt, first := c.member.router, c.waiting.Front().Value
+	if rt.loop.Now()-first.wait.since >= rt.maxWait(first.server) {
+		c.member.Progress.Behind[c.level].Store(true)
 		c.waiting.Each(func(r *request) {
-			r.fresh.gaveUp, r.fresh.fallback = !r.fresh.insists, status.WaitedInVain
+			r.fresh.gaveUp, r.fresh.fallback = !r.fresh.secondaryOnly, status.WaitedInVain
 			r.contain(r.retry)
 		})
 	}
-	rt.attend(m, level)
+	c.keepAsking()
 }
 
 // recheck asks a member that reads pass over whether it has caught up.
-func (r *request) recheck(m *member, s *sdam.Server) {
-	if c := &m.catchUps[r.fresh.level]; c.probe == nil && r.now()-c.probedAt >= recheckInterval {
-		r.router.loop.Post(r.probeFor(m, s, r.fresh.want))
+func (c *catchUp) recheck(f *freshRead, s *sdam.Server) {
+	if c.probe == nil && f.r.now()-c.probedAt >= recheckInterval {
+		c.member.router.loop.Post(c.probeFor(f.r, s, f.want))
 	}
 }
 
 // probeFor makes a query that waits, or else a hello, which shows the term too.
-func (r *request) probeFor(m *member, s *sdam.Server, want reads.Position) (send func()) {
-	p := &probe{want: want, level: r.fresh.level, asker: r.serial, term: m.Progress.Term()}
+func (c *catchUp) probeFor(r *request, s *sdam.Server, want reads.Position) (send func()) {
+	p := &probe{want: want, asker: r.serial, term: c.member.Progress.Term()}
 	if want.Term != 0 && p.term >= want.Term && r.cmd.ReadsDocuments() {
-		_, clusterTime := m.Deployment.Pins.Latest.Get()
-		p.query = reads.Probe(&r.cmd, p.level, want.At, clusterTime, r.router.view.Config.Reads.MaxWait)
+		_, clusterTime := c.member.Deployment.Memory.Latest.Get()
+		p.query = reads.Probe(&r.cmd, c.level, want.At, clusterTime, r.router.view.Config.Reads.MaxWait)
 	}
-	return r.router.prepare(p, m, s, r.user)
+	return c.prepare(p, s, r.user)
 }
 
 // prepare gives a probe its place. Sending it may run other requests.
-func (rt *Router) prepare(p *probe, m *member, s *sdam.Server, as *cluster.User) (send func()) {
-	body, wait := p.query, 2*rt.maxWait(s)
+func (c *catchUp) prepare(p *probe, s *sdam.Server, as *cluster.User) (send func()) {
+	rt := c.member.router
+	body, patience := p.query, 2*rt.maxWait(s)
 	if body == nil {
-		body, wait = command.IsMaster(), rt.maxWait(s)
+		body, patience = command.IsMaster(), rt.maxWait(s)
 	}
-	m.catchUps[p.level].probe = p
-	rt.awaitSign(m, p, wait)
-	return func() { rt.callAhead(as, body, m.Address, func(reply []byte) { rt.probed(m, p, reply) }) }
+	c.probe = p
+	c.expectReply(p, patience)
+	return func() { rt.callUrgently(as, body, c.member.Address, func(reply []byte) { c.probed(p, reply) }) }
+}
+
+// expectReply gives a member that has a probe some time to answer anything at all.
+func (c *catchUp) expectReply(p *probe, patience time.Duration) {
+	m, rt := c.member, c.member.router
+	c.probedAt, p.replies = rt.loop.Now(), m.replies
+	p.timer = rt.loop.After(patience, func() {
+		if m.replies == p.replies {
+			m.leaveSilent()
+		} else {
+			c.expectReply(p, min(patience, rt.view.Config.Reads.MaxWait))
+		}
+	})
 }
 
 // probed sends on the reads that the member now covers.
-func (rt *Router) probed(m *member, p *probe, body []byte) {
-	var reply command.Reply
-	_ = reply.ParseBody(body) // it has been parsed before
-	c := &m.catchUps[p.level]
+func (c *catchUp) probed(p *probe, body []byte) {
+	m, rt, reply := c.member, c.member.router, command.ReplyOf(body)
 	p.timer.Stop()
-	if c.probe = nil; m.replies != p.replies { // or the error is the proxy's own
+	c.probe = nil
+	if m.replies != p.replies { // or the error is the proxy's own
 		m.Progress.Silent.Store(false)
 	}
 	switch {
@@ -143,39 +144,26 @@ func (rt *Router) probed(m *member, p *probe, body []byte) {
 	case p.query == nil:
 		m.Progress.Observe(reads.PositionOf(new(sdam.ParseHello(m.Address, body))))
 	default:
-		m.Progress.Raise(reads.Position{Term: p.term, At: p.want.At}, p.level)
+		m.Progress.Raise(reads.Position{Term: p.term, At: p.want.At}, c.level)
 		m.Progress.Raise(reads.Position{Term: p.term, At: reply.OperationTime}, reads.Local)
 	}
-	covered := m.Progress.Covers(p.want, p.level)
-	for level := reads.Local; covered && level <= p.level; level++ {
+	covered := m.Progress.Covers(p.want, c.level)
+	for level := reads.Local; covered && level <= c.level; level++ {
 		m.Progress.Behind[level].Store(false)
 	}
 	c.waiting.Each(func(r *request) {
 		switch {
-		case !r.needsCatchUp(m, r.server):
+		case !r.fresh.mustWait(m, r.server):
 			r.enter(local)
 			r.contain(func() { r.acquire(slices.Index(rt.members, m)) }) // Adopt has sent away those whose member has gone
 		case !reply.OK && reply.Code != command.MaxTimeMSExpired && r.serial == p.asker:
 			r.enter(local)
-			r.contain(func() { r.unconfirmed(&reply) })
+			r.contain(func() { r.fresh.unconfirmed(reply) })
 		}
 	})
 	if covered || c.waiting.Len() == 0 {
-		rt.attend(m, p.level)
+		c.keepAsking()
 	} else {
-		rt.loop.After(pollPause, func() { rt.attend(m, p.level) })
-	}
-}
-
-// unconfirmed is for a read whose probe the member has refused, as it may well refuse the read.
-func (r *request) unconfirmed(reply *command.Reply) {
-	switch {
-	case !r.fresh.insists:
-		r.fresh.gaveUp, r.fresh.fallback = true, status.Unconfirmed
-		r.retry()
-	case reply.Code == command.Unauthorized:
-		r.reject(&command.Error{Code: reply.Code, Message: "not authorized on " + string(r.cmd.DB) + " to read that collection"})
-	default:
-		r.hold(r.router.loop.Now() + recheckInterval)
+		rt.loop.After(pollPause, c.keepAsking)
 	}
 }

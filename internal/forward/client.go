@@ -47,8 +47,8 @@ type client struct {
 	recentlyActive bool // it has sent a message since Loop.Drain last looked
 	loadBalanced   bool // its hello said so
 	predatesLabels bool // its hello says so
-	hasPinnedWork  bool // see pinsConnection
-	sentShutdown   bool // see announcesShutdown
+	hasPinnedWork  bool // see notePinning
+	sentShutdown   bool // see hearsOfShutdownBy
 }
 
 var noMetadata = unique.Make(hello.Client{})
@@ -73,11 +73,8 @@ func (c *client) log() *zap.Logger {
 	return c.listener.Log.With(zap.String("client", cluster.AddressOf(c.peer)))
 }
 
-// peerGone reports whether the client has hung up, even if its loop has not seen that yet.
-func (c *client) peerGone() bool {
-	c.gone = c.gone || c.conn.PeerGone()
-	return c.gone
-}
+// checkPeer notes that the client has hung up, even if its loop has not seen that yet.
+func (c *client) checkPeer() { c.gone = c.gone || c.conn.PeerGone() }
 
 // behind reports whether some of what was written to the client has yet to leave. Drained follows.
 func (c *client) behind() bool { return c.outbox != nil || c.conn.Backlogged() }
@@ -89,6 +86,14 @@ func (c *client) draining() bool { return c.router.view.Draining || c.listener.R
 
 // closable reports whether closing the client would break nothing that is under way.
 func (c *client) closable() bool { return c.idle() && !c.hasPinnedWork }
+
+func (c *client) requestEnded() {
+	c.request = nil
+	if c.legacy != nil && c.legacy.Idle() {
+		c.legacy = nil
+	}
+	c.proceed()
+}
 
 // proceed goes on to whatever follows a request, once its reply has been taken.
 func (c *client) proceed() {

@@ -53,7 +53,8 @@ func (d *deflation) length() int { return len(d.head.B) + len(d.tail.B) }
 // reserve takes the memory for run, if that can be had now.
 func (d *deflation) reserve(buffers *buffer.Pool) (ok bool) {
 	n := d.length()
-	if d.out, ok = buffers.Try(n+n/64+128, buffer.ShareOf(n)); ok && d.tail.B != nil {
+	d.out, ok = buffers.Try(n+n/64+128, buffer.ShareOf(n))
+	if ok && d.tail.B != nil {
 		d.joined, ok = buffers.Try(n, buffer.ShareOf(n))
 	}
 	return ok
@@ -73,7 +74,8 @@ func (d *deflation) send(conn transport.Conn) {
 		conn.Send(d.out)
 		return
 	}
-	if conn.Send(d.head); d.tail.B != nil {
+	conn.Send(d.head)
+	if d.tail.B != nil {
 		conn.Send(d.tail)
 	}
 }
@@ -86,7 +88,8 @@ func (d *deflation) release() {
 // compressNow is for a message that is too short to be offloaded.
 func (l *Loop) compressNow(d deflation, conn transport.Conn) {
 	defer d.release()
-	if d.reserve(l.instance.Buffers) {
+	reserved := d.reserve(l.instance.Buffers)
+	if reserved {
 		d.run()
 	}
 	d.send(conn)
@@ -95,7 +98,8 @@ func (l *Loop) compressNow(d deflation, conn transport.Conn) {
 // compressLater compresses off the loop, unless nobody wants the result by the time its turn comes.
 func (l *Loop) compressLater(d *deflation, wanted func() bool, then func()) {
 	buffers := l.instance.Buffers
-	if d.head = buffers.Keep(d.head); d.tail.B != nil {
+	d.head = buffers.Keep(d.head)
+	if d.tail.B != nil {
 		d.tail = buffers.Keep(d.tail)
 	}
 	l.offload(d.length(), &job{
@@ -172,7 +176,8 @@ func (u *upstream) mayCompress() bool {
 func (u *upstream) compressLater(d deflation) {
 	u.compressing = true
 	u.router.compressLater(&d, func() bool { return !u.closed }, func() {
-		if u.compressing = false; !u.closed {
+		u.compressing = false
+		if !u.closed {
 			u.request.contain(func() { d.send(u.conn) })
 		}
 	})

@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"errors"
 
 	"go.uber.org/zap"
@@ -10,76 +11,75 @@ import (
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/session"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
 // pass ends the request with a server's reply.
 func (r *request) pass(message buffer.Ref, parsed *command.Reply, outcome route.Outcome) {
-	if outcome == route.Unknown && r.cmd.Kind == command.GetMore {
-		r.loseCursor()
-	} else {
-		r.noteCursor(parsed)
+	r.stats.reply(parsed, outcome)
+	r.learn(parsed)
+	r.fresh.replied(parsed)
+	verdict := r.work.Replied(r.sessionReply(parsed, outcome))
+	r.obey(verdict)
+	if verdict.Action != session.Proceed {
+		return
 	}
-	r.noteTransaction(parsed, outcome)
+	result := reply{body: parsed.Body, message: message}
+	if body := r.number.asFirstReply(parsed, r.mask(parsed, outcome)); body != nil {
+		result = reply{body: body}
+	}
+	if !parsed.Clean() {
+		result.cause = string(parsed.FirstFault().Message)
+	}
+	r.deliver(result)
+}
+
+// learn takes from a reply what holds beyond its request.
+func (r *request) learn(reply *command.Reply) {
+	d := r.deployment
+	d.Memory.Latest.Learn(reply)
+	if d.Clock != nil {
+		d.Clock.Learn(reply.Body)
+	}
+	if r.cmd.ChangeStream || r.history.ChangeStream {
+		d.FormerStreams.Learn(reply)
+	}
 	if r.cmd.Info.ManagesUsers {
 		r.router.cluster.Directory.InvalidateAll()
 	}
-	if clock := r.deployment.Clock; clock != nil {
-		clock.Learn(parsed.Body)
-	}
-	r.noteResumeTokens(parsed)
-	if c := r.client; c != nil && c.loadBalanced {
-		c.hasPinnedWork = r.pinsConnection(parsed)
-	}
-	r.countReply(parsed, outcome)
-	r.deployment.Pins.Latest.Learn(parsed) // first, since a probe for the write needs its $clusterTime
-	r.noteProgress(parsed)
-	if body := r.maskReply(parsed, outcome); body != nil {
-		r.answer(body)
-	} else {
-		r.deliver(reply{parsed.Body, message})
+	if r.client != nil {
+		r.client.notePinning(r, reply)
 	}
 }
 
-// maskReply returns the reply's body without the traces of a failover, or nil if it has none.
-func (r *request) maskReply(reply *command.Reply, outcome route.Outcome) (body []byte) {
+// mask returns the reply's body without the traces of a failover, or nil if it has none.
+func (r *request) mask(reply *command.Reply, outcome route.Outcome) []byte {
 	switch {
 	case reply.Clean():
+		return nil
 	case reply.LacksRecoveryToken() && r.history.Class == route.Commit:
 		return route.Unrecoverable().Document()
-	case reply.Code == command.NoSuchTransaction && r.history.Class == route.Abort && r.abortedAlready():
-		return command.Success()
-	case reply.Code == command.CommandNotFound && r.cmd.Info.ForRouter && r.presentsMissingRouter():
+	case reply.Code == command.CommandNotFound && r.cmd.Info.ForRouter && r.server.Type != sdam.Mongos &&
+		r.client != nil && r.client.listener.Identity(r.router.view) == cluster.Mongos:
 		return command.InPlaceOfRouter(r.cmd.Info, r.client.listener.Address)
-	default:
-		body = reply.Masked(route.MaskFor(&r.history, outcome))
 	}
-	return r.asFirstReply(reply, body)
-}
-
-// presentsMissingRouter reports whether the client was told of a mongos where there is none.
-func (r *request) presentsMissingRouter() bool {
-	return r.client != nil && r.client.listener.Identity(r.router.view) == cluster.Mongos && r.server.Type != sdam.Mongos
+	return reply.Masked(route.MaskFor(&r.history, outcome))
 }
 
 // fail ends a request that was on its way, with an error that says how far it got.
 func (r *request) fail(code command.Code, cause string) {
-	if r.cmd.InTransaction && r.abandoned && !r.isStatement() {
-		r.closeTransaction()
-	}
 	r.reject(route.Failure(&r.history, code, cause))
 }
 
+// reject ends the request with an error of the proxy's.
 func (r *request) reject(err *command.Error) {
-	err = r.blameTime(err)
-	if r.isStatement() {
-		r.abortTransaction(err)
-	}
+	r.obey(r.work.Failed(err))
 	if r.cmd.Unacknowledged() && r.client != nil {
 		r.client.log().Warn("gave up on a write whose client asked for no reply", zap.Error(err))
 	}
-	r.failedFor(status.RefusalOf(err.Code))
-	r.answer(err.Document())
+	r.stats.fail(status.RefusalOf(err.Code))
+	r.deliver(reply{body: err.Document(), cause: cmp.Or(err.Cause, err.Message)})
 }
 
 // answer ends the request with a body that the proxy made or changed.
@@ -87,25 +87,20 @@ func (r *request) answer(body []byte) { r.deliver(reply{body: body}) }
 
 // deliver ends the request with a reply, for whoever still waits for one.
 func (r *request) deliver(reply reply) {
-	if r.isChangeStream() {
-		reply = r.streamReply(reply)
+	if r.cmd.ChangeStream || r.history.ChangeStream {
+		reply = reply.forChangeStream(r)
 	}
-	if r.stats.outcome == status.Cancelled { // the default, until there is an answer
-		r.stats.outcome = status.OK
-	}
-	if r.pieces == nil {
-		r.stats.bytesOut += len(reply.body)
-	}
-	switch callback := r.callback; {
-	case callback != nil:
+	r.stats.answer(len(reply.body))
+	switch from := r.origin; {
+	case from.kind == housekeeping:
 		r.finish()
-		callback(reply.body)
+		from.callback(reply.body)
 	case r.abandoned || r.cmd.Unacknowledged():
 		r.finish()
-	case r.parent != nil:
-		r.parent.continueWith(r, reply)
+	case from.run != nil:
+		from.run.continueWith(r, reply)
 	case r.pieces != nil:
-		r.endPieces(reply)
+		r.pieces.end(reply)
 		r.finish()
 	default:
 		r.client.reply(reply)
@@ -116,18 +111,14 @@ func (r *request) deliver(reply reply) {
 // finish ends a request that has nothing more to tell anyone, and goes on with whatever waited for that.
 func (r *request) finish() {
 	c := r.client
-	if parent := r.parent; parent != nil {
-		parent.dropped = true
-		parent.remove(r)
+	if run := r.origin.run; run != nil {
+		run.drop(r)
 		return
 	}
-	if r.enter(done); c == nil {
-		return
+	r.enter(done)
+	if c != nil {
+		c.requestEnded()
 	}
-	if c.request = nil; c.legacy != nil && c.legacy.Idle() {
-		c.legacy = nil
-	}
-	c.proceed()
 }
 
 var errClientGone = errors.New("its client has left")
@@ -140,9 +131,8 @@ func (r *request) abandon() {
 	}
 	r.abandoned = true
 	switch {
-	case r.script != nil:
-		r.abandonScript()
-	case r.lookingUp: // it keeps its client's place meanwhile, so the limits on clients bound the look-ups too
+	case r.delegate != nil:
+		r.delegate.abandon()
 	case r.stage < sent:
 		r.finish()
 	case r.stage == streaming:

@@ -12,17 +12,16 @@ import (
 	"github.com/mongoroute/mongoroute/opmsg"
 )
 
-// helloWait is a hello that is being served.
-type helloWait struct {
+// greeting is the delegate of a hello.
+type greeting struct {
+	r *request
 	hello.Request
 	mechanisms []string
 	challenge  [][]byte
-	backlogged bool // the stream waits for the client to read
 }
 
-func (r *request) serveHello() {
-	c, v := r.client, r.router.view
-	h, err := hello.Parse(&r.cmd, v.Version)
+func (c *client) greet(r *request) {
+	h, err := hello.Parse(&r.cmd, c.router.view.Version)
 	if err != nil {
 		r.reject(err)
 		return
@@ -34,101 +33,100 @@ func (r *request) serveHello() {
 	if r.cmd.Unacknowledged() { // nobody waits for it, and it would keep the place of a client that has left
 		h.Awaitable, h.Streams = false, false
 	}
-	r.hello = &helloWait{Request: h}
-	if h.Awaitable {
-		r.negotiate(r.awaitChange)
-	} else {
-		r.negotiate(r.sendHello)
-	}
+	g := &greeting{r: r, Request: h}
+	r.delegate, r.stats.untimed = g, h.Awaitable
+	g.negotiate()
 }
 
-// awaitChange waits until the client's topologyVersion is out of date.
-func (r *request) awaitChange() {
-	rt := r.router
-	if r.hello.Seen != rt.view.Version || r.client.draining() {
-		r.sendHello()
+// resume answers, unless the hello is to wait until the client's topologyVersion is out of date.
+func (g *greeting) resume() {
+	r, rt := g.r, g.r.router
+	r.enter(local)
+	if !g.Awaitable || g.Seen != rt.view.Version || r.client.draining() {
+		g.send()
 		return
 	}
 	rt.awaiting.PushBack(&r.node)
-	r.wakeUp(rt.loop.Now()+r.hello.MaxAwait, r.sendHello)
+	r.wakeUp(rt.loop.Now()+g.MaxAwait, g.send)
 }
 
-// sendHello sends one reply, and for a stream waits again.
-func (r *request) sendHello() {
+func (g *greeting) abandon() { g.r.finish() }
+
+// send sends one reply, and for a stream waits again.
+func (g *greeting) send() {
+	r, c, v := g.r, g.r.client, g.r.router.view
 	r.enter(local)
-	g, v := r.hello, r.router.view
-	// A loadBalanced handshake has a request waiting behind it, which would fail.
-	if r.client.draining() && (!g.LoadBalanced || g.Awaitable) {
+	identity := c.listener.Identity(v)
+	switch {
+	case c.draining() && (!g.LoadBalanced || g.Awaitable): // a loadBalanced handshake has a request waiting behind it, which would fail
 		r.answer(hello.ShuttingDown(v.Version))
-		return
+	case identity == cluster.Undecided && g.isHandshake():
+		g.awaitIdentity()
+	case !g.Streams:
+		r.answer(g.document(identity))
+	default:
+		c.writeBody(g.document(identity), opmsg.MoreToCome)
+		g.Seen = v.Version
+		if !c.behind() {
+			g.resume()
+		}
 	}
-	identity := r.client.listener.Identity(v)
-	if identity == cluster.Undecided && r.isHandshake() {
-		r.awaitIdentity()
-		return
-	}
-	answer := hello.Answer{Limits: v.AdvertisedLimits, Version: v.Version, ConnectionID: r.client.id, Time: time.Now(),
-		Set: r.client.listener.PresentedSet(v), Compressors: r.client.listener.Config.Load().Compressors,
-		Mechanisms: g.mechanisms, Challenge: g.challenge,
-		Times: r.client.times(), Standalone: identity == cluster.Standalone && !g.LoadBalanced}
-	r.client.offer(answer.Compressors)
-	if !g.Streams {
-		r.answer(answer.Document(&g.Request))
-		return
-	}
-	r.client.writeBody(answer.Document(&g.Request), opmsg.MoreToCome)
-	g.Seen = v.Version
-	if g.backlogged = r.client.behind(); !g.backlogged {
-		r.awaitChange()
-	}
+}
+
+func (g *greeting) document(identity cluster.Identity) []byte {
+	c, v := g.r.client, g.r.router.view
+	answer := hello.Answer{Limits: v.AdvertisedLimits, Version: v.Version, ConnectionID: c.id, Time: time.Now(),
+		Set: c.listener.PresentedSet(v), Standalone: identity == cluster.Standalone && !g.LoadBalanced,
+		Compressors: c.listener.Config.Load().Compressors, Mechanisms: g.mechanisms, Challenge: g.challenge, Times: c.times()}
+	c.offer(answer.Compressors)
+	return answer.Document(&g.Request)
 }
 
 // isHandshake reports whether the hello is a driver's, which keeps to the kind of server that it is first shown.
-func (r *request) isHandshake() bool {
-	return (r.hello.Client != nil || r.parent != nil) && !r.hello.LoadBalanced && !r.cmd.Unacknowledged()
+func (g *greeting) isHandshake() bool {
+	return (g.Client != nil || g.r.origin.kind == translated) && !g.LoadBalanced && !g.r.cmd.Unacknowledged()
 }
 
 // awaitIdentity has the hello wait for the first answer of a server that may be a standalone.
-func (r *request) awaitIdentity() {
-	rt := r.router
+func (g *greeting) awaitIdentity() {
+	r, rt := g.r, g.r.router
 	rt.awaiting.PushBack(&r.node)
-	rt.view.Deployment.Topology.RequestCheck()
 	r.wakeUp(r.arrived+rt.view.HoldLimit(), func() { r.fail(command.FailedToSatisfyReadPreference, r.describeWait()) })
 }
 
 // negotiate answers a hello's questions about logins, and then goes on. A
 // look-up that fails is left for saslStart to report.
-func (r *request) negotiate(then func()) {
-	g := r.hello
-	if r.router.view.Config.Auth.Mode == config.AuthNone {
-		then()
-		return
-	}
+func (g *greeting) negotiate() {
+	c := g.r.client
 	name, asked := auth.ParseName(g.MechanismsOf)
-	if !asked {
-		r.speculate(then)
-		return
+	switch {
+	case c.router.view.Config.Auth.Mode == config.AuthNone:
+		g.resume()
+	case !asked:
+		g.speculate()
+	default:
+		c.lookUp(g.r, name, func(rec cluster.Record) {
+			g.mechanisms = rec.Account.Mechanisms()
+			if rec.Err != nil {
+				g.resume()
+			} else {
+				g.speculate()
+			}
+		})
 	}
-	r.lookUp(name, func(rec cluster.Record) {
-		if g.mechanisms = rec.Account.Mechanisms(); rec.Err != nil {
-			then()
-		} else {
-			r.speculate(then)
-		}
-	})
 }
 
-func (r *request) speculate(then func()) {
-	g := r.hello
-	conversation, err := r.client.startConversation(g.Speculative, g.SpeculativeDB)
+func (g *greeting) speculate() {
+	c := g.r.client
+	conversation, err := c.startConversation(g.Speculative, g.SpeculativeDB)
 	if err != nil {
-		then()
+		g.resume()
 		return
 	}
-	r.lookUp(conversation.Name, func(rec cluster.Record) {
+	c.lookUp(g.r, conversation.Name, func(rec cluster.Record) {
 		if rec.Err == nil && rec.Account.Has(conversation.Mechanism) {
-			g.challenge = r.client.challenge(conversation, rec.Account)
+			g.challenge = c.challenge(conversation, rec.Account)
 		}
-		then()
+		g.resume()
 	})
 }

@@ -53,7 +53,8 @@ func (l *Loop) inflateLater(conn inflater, message buffer.Ref) {
 		},
 		done: func(err error) {
 			defer plain.Release()
-			if message.Release(); !conn.isClosed() {
+			message.Release()
+			if !conn.isClosed() {
 				conn.inflatedLater(plain, inner.Header, cmp.Or(err, damage))
 			}
 		},
@@ -71,7 +72,8 @@ func (c *client) inflate(message buffer.Ref) {
 		return
 	}
 	c.compression = compression{true, inner.Compressor, -1}
-	if c.inflating = !inflatesQuickly(message.B, inner); c.inflating {
+	c.inflating = !inflatesQuickly(message.B, inner)
+	if c.inflating {
 		c.router.inflateLater(c, c.router.instance.Buffers.Keep(message))
 		return
 	}
@@ -147,7 +149,8 @@ func (u *upstream) roomFor(length int) (buffer.Ref, bool) {
 
 func (u *upstream) inflatedLater(plain buffer.Ref, _ opmsg.Header, err error) {
 	u.inflating = false
-	if u.request.contain(func() { u.inflated(plain, err) }); !u.closed {
+	u.request.contain(func() { u.inflated(plain, err) })
+	if !u.closed {
 		u.readOn()
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/protocol/legacy"
-	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/session"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
@@ -14,7 +14,7 @@ func (c *client) translate(message buffer.Ref) {
 	if c.legacy == nil {
 		c.legacy = &legacy.Session{Host: (*legacyHost)(c), ConnectionID: c.id}
 	}
-	c.begin(message).follow(c.legacy, c.legacy.Begin(message.B))
+	(&scriptRun{r: c.begin(message), script: c.legacy}).follow(c.legacy.Begin(message.B))
 }
 
 // legacyHost is a client, as its legacy.Session sees it.
@@ -27,19 +27,12 @@ func (h *legacyHost) PresentsAsPrimary() bool {
 }
 
 func (h *legacyHost) Cursor(id int64) (namespace string, position int32) {
-	if pin, _ := h.router.view.Deployment.Pins.Cursors.Get(id); pin.Owner == h.user.Owner {
-		return pin.Namespace, pin.Position
-	}
-	return "", 0
+	progress := h.router.sessions.Tables.CursorOf(h.user.Owner, id).Progress()
+	return progress.Namespace, progress.Position
 }
 
 func (h *legacyHost) NoteCursor(id int64, namespace string, position int32) {
-	h.router.view.Deployment.Pins.Cursors.Update(id, h.router.loop.Now(), func(pin route.Cursor, found bool) (route.Cursor, bool) {
-		if pin.Owner == h.user.Owner {
-			pin.Namespace, pin.Position = namespace, position
-		}
-		return pin, found
-	})
+	h.router.sessions.Tables.CursorOf(h.user.Owner, id).SetProgress(session.Progress{Namespace: namespace, Position: position})
 }
 
 func (h *legacyHost) WithTimes(reply []byte) []byte { return (*client)(h).withTimes(reply) }

@@ -34,24 +34,24 @@ func (c *client) setUser(u *cluster.User) {
 	c.conn.LimitMessages(c.messageLimit())
 }
 
-func (r *request) logOut() {
-	if c := r.client; c.user.Account != nil && c.user.Name.DB == string(r.cmd.DB) {
-		c.setUser(r.router.cluster.Anonymous)
+func (c *client) logOut(r *request) {
+	if c.user.Account != nil && c.user.Name.DB == string(r.cmd.DB) {
+		c.setUser(c.router.cluster.Anonymous)
 		c.awaitLogin()
 	}
 	r.answer(command.Success())
 }
 
 // serveLogin answers saslStart, saslContinue and authenticate.
-func (r *request) serveLogin() {
-	switch mode := r.router.view.Config.Auth.Mode; {
+func (c *client) serveLogin(r *request) {
+	switch mode := c.router.view.Config.Auth.Mode; {
 	case mode == config.AuthNone:
 		r.reject(command.Errorf(command.AuthenticationFailed, "this cluster's auth.mode is none, so it takes no logins: give the proxy's "+
 			"URI an account and use auth.mode: lookup, or remove the credentials from the client"))
 	case r.cmd.Kind == command.SASLStart:
-		r.startLogin()
+		c.startLogin(r)
 	case r.cmd.Kind == command.SASLContinue:
-		r.continueLogin()
+		c.continueLogin(r)
 	case mode == config.AuthShared:
 		r.reject(notShared())
 	default:
@@ -65,15 +65,17 @@ func notShared() *command.Error {
 }
 
 // lookUp calls then with a user's record, unless the client has left by then.
-func (r *request) lookUp(name auth.Name, then func(cluster.Record)) {
-	if v := r.router.view; v.Config.Auth.Mode == config.AuthShared {
+func (c *client) lookUp(r *request, name auth.Name, then func(cluster.Record)) {
+	if v := c.router.view; v.Config.Auth.Mode == config.AuthShared {
 		then(v.Deployment.SharedRecord(name))
 		return
 	}
-	r.lookingUp = true
-	r.router.cluster.Directory.LookUp(r.router.index, name, func(rec cluster.Record) {
+	before := r.delegate
+	r.delegate = lookingUp{}
+	c.router.cluster.Directory.LookUp(c.router.index, name, func(rec cluster.Record) {
 		r.contain(func() {
-			if r.lookingUp, r.abandoned = false, r.client.gone; r.abandoned {
+			r.delegate, r.abandoned = before, c.gone
+			if r.abandoned {
 				r.finish()
 			} else {
 				then(rec)
@@ -82,20 +84,28 @@ func (r *request) lookUp(name auth.Name, then func(cluster.Record)) {
 	})
 }
 
-func (r *request) startLogin() {
-	conversation, err := r.client.startConversation(r.cmd.Body, r.cmd.DB)
+// lookingUp is the delegate of a request that the directory will call back.
+type lookingUp struct{}
+
+func (lookingUp) resume() {}
+
+// abandon keeps the client's place, so the limits on clients bound the look-ups too.
+func (lookingUp) abandon() {}
+
+func (c *client) startLogin(r *request) {
+	conversation, err := c.startConversation(r.cmd.Body, r.cmd.DB)
 	if err != nil {
 		r.reject(err)
 		return
 	}
-	r.lookUp(conversation.Name, func(rec cluster.Record) {
+	c.lookUp(r, conversation.Name, func(rec cluster.Record) {
 		switch {
 		case rec.Err != nil:
-			r.cannotCheck(conversation.Name, rec.Err)
+			c.cannotCheck(r, conversation.Name, rec.Err)
 		case rec.Account.IsTurnedOff(conversation.Mechanism):
 			r.reject(auth.TurnedOff(conversation.Mechanism))
 		default:
-			r.answer(command.Success(r.client.challenge(conversation, rec.Account)...))
+			r.answer(command.Success(c.challenge(conversation, rec.Account)...))
 		}
 	})
 }
@@ -116,30 +126,30 @@ func (c *client) challenge(conversation *auth.Conversation, account *auth.Accoun
 	return conversation.Challenge(account)
 }
 
-func (r *request) continueLogin() {
-	c := r.client
+func (c *client) continueLogin(r *request) {
 	if c.login == nil || c.login.conversation == nil {
 		r.reject(command.Errorf(command.ProtocolError, "saslContinue without a saslStart"))
 		return
 	}
 	conversation := c.login.conversation
-	if c.login.conversation = nil; conversation.Proven() {
+	c.login.conversation = nil
+	if conversation.Proven() {
 		c.login = nil
 		r.answer(auth.Done(r.cmd.Body))
 		return
 	}
 	// Looked up again, so that a conversation left open outlives no password.
-	r.lookUp(conversation.Name, func(rec cluster.Record) {
+	c.lookUp(r, conversation.Name, func(rec cluster.Record) {
 		if rec.Err != nil {
-			r.cannotCheck(conversation.Name, rec.Err)
+			c.cannotCheck(r, conversation.Name, rec.Err)
 		} else {
-			r.checkProof(conversation, rec)
+			c.checkProof(r, conversation, rec)
 		}
 	})
 }
 
-func (r *request) checkProof(conversation *auth.Conversation, rec cluster.Record) {
-	rt, address := r.router, r.client.peer.Addr()
+func (c *client) checkProof(r *request, conversation *auth.Conversation, rec cluster.Record) {
+	rt, address := c.router, c.peer.Addr()
 	var servers []netip.Addr
 	for _, s := range rt.view.Description.Servers {
 		if s.IP.IsValid() {
@@ -147,12 +157,13 @@ func (r *request) checkProof(conversation *auth.Conversation, rec cluster.Record
 		}
 	}
 	credential, err := conversation.Verify(r.cmd.Body, rec.Account, address, servers...)
-	verdict := func() { r.acceptLogin(conversation, rec.Account, credential) }
+	verdict := func() { c.acceptLogin(r, conversation, rec.Account, credential) }
 	if err != nil {
-		verdict = func() { r.refuseLogin(conversation.Name, rec, err) }
+		verdict = func() { c.refuseLogin(r, conversation.Name, rec, err) }
 	}
 	now := rt.loop.Now()
-	if delay := rt.cluster.Directory.Throttle.Delay(address, conversation.Name, err != nil, now); delay > 0 {
+	delay := rt.cluster.Directory.Throttle.Delay(address, conversation.Name, err != nil, now)
+	if delay > 0 {
 		r.wakeUp(now+delay, verdict)
 	} else {
 		verdict()
@@ -164,14 +175,13 @@ var (
 	errNoPrimary   = errors.New("a secondary does not accept it, and there is no primary to ask")
 )
 
-func (r *request) acceptLogin(conversation *auth.Conversation, account *auth.Account, credential auth.Credential) {
-	c := r.client
-	u, password := r.router.cluster.Anonymous, uint16(0) // who in mode shared is the account already
-	if r.router.view.Config.Auth.ClientsLogIn() {
-		u, password = r.router.cluster.Directory.Admit(conversation.Name, account, credential)
+func (c *client) acceptLogin(r *request, conversation *auth.Conversation, account *auth.Account, credential auth.Credential) {
+	u, password := c.router.cluster.Anonymous, uint16(0) // who in mode shared is the account already
+	if c.router.view.Config.Auth.ClientsLogIn() {
+		u, password = c.router.cluster.Directory.Admit(conversation.Name, account, credential)
 	}
 	if u == nil {
-		r.cannotCheck(conversation.Name, errUserChanged)
+		c.cannotCheck(r, conversation.Name, errUserChanged)
 		return
 	}
 	c.setUser(u)
@@ -183,20 +193,20 @@ func (r *request) acceptLogin(conversation *auth.Conversation, account *auth.Acc
 	r.answer(body)
 }
 
-func (r *request) refuseLogin(name auth.Name, rec cluster.Record, cause error) {
+func (c *client) refuseLogin(r *request, name auth.Name, rec cluster.Record, cause error) {
 	if rec.Account != nil {
-		r.router.cluster.Directory.Invalidate(name) // the password may be a new one
+		c.router.cluster.Directory.Invalidate(name) // the password may be a new one
 	}
 	if rec.Provisional {
-		r.cannotCheck(name, errNoPrimary)
+		c.cannotCheck(r, name, errNoPrimary)
 		return
 	}
-	r.client.log().Warn("a login failed", zap.Stringer("user", name), zap.Error(cause))
+	c.log().Warn("a login failed", zap.Stringer("user", name), zap.Error(cause))
 	r.reject(auth.Failed())
 }
 
 // cannotCheck ends a login with an error that no client takes for a wrong password.
-func (r *request) cannotCheck(name auth.Name, cause error) {
+func (c *client) cannotCheck(r *request, name auth.Name, cause error) {
 	says := "the login cannot be checked now, whatever its password; the proxy's log says why"
 	switch {
 	case errors.Is(cause, cluster.ErrNotShared):
@@ -207,18 +217,18 @@ func (r *request) cannotCheck(name auth.Name, cause error) {
 	case errors.Is(cause, errNoPrimary):
 		says = "no primary can be reached, so the login cannot be checked"
 	}
-	r.client.log().Warn("cannot check a login", zap.Stringer("user", name), zap.Error(cause))
+	c.log().Warn("cannot check a login", zap.Stringer("user", name), zap.Error(cause))
 	r.reject(command.Errorf(command.HostUnreachable, "%s", says))
 }
 
-// barredFrom reports whether the server at index would refuse the client's own
-// login. The user's pooled connections to it prove nothing about this client.
-func (r *request) barredFrom(index int) bool {
-	restrictions := r.user.Restrictions.Load()
-	return restrictions != nil && r.client != nil && !restrictions.Allow(r.client.peer.Addr(), r.router.view.Description.Servers[index].IP)
+// barredFrom reports whether the server would refuse the client's own login. The
+// user's pooled connections to it prove nothing about this client.
+func (c *client) barredFrom(as *cluster.User, server *sdam.Server) bool {
+	restrictions := as.Restrictions.Load()
+	return restrictions != nil && !restrictions.Allow(c.peer.Addr(), server.IP)
 }
 
-func (r *request) refuseServer(server *sdam.Server) {
+func (c *client) refuseServer(r *request, server *sdam.Server) {
 	if !server.Type.Known() { // the request is pinned to it, and its address may be still to come
 		r.hold(0)
 		return

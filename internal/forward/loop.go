@@ -2,6 +2,9 @@
 // acquire, send, result, finish. A retry, from result back to plan, is the only
 // step backward. The package sequences; the decisions are made in pure packages.
 //
+// Each feature is a part of the request, with its own state, which the path asks and then
+// obeys: its transaction or cursor, its rules, fresh reads, numbering, wrapping and statistics.
+//
 // Everything here belongs to one event loop, and only code that runs on that
 // loop may touch it: a client, its request, and the connection that serves it.
 // What loops share is in package cluster.
@@ -29,7 +32,7 @@ type Loop struct {
 
 	clients       list.List[*client]
 	active        int // requests that have not finished
-	probes        int // those of them that a shutdown need not wait for
+	urgent        int // those of them that a shutdown need not wait for
 	spare         []*request
 	jobs          [buffer.Tiers]list.List[*job] // the first of each is running
 	lastMessageID int32
@@ -67,10 +70,11 @@ func (l *Loop) newRequest() *request {
 }
 
 func (l *Loop) recycle(r *request) {
-	if r.ahead {
-		l.probes--
+	l.active--
+	if r.origin.urgent {
+		l.urgent--
 	}
-	if l.active--; r.panicked {
+	if r.panicked {
 		return
 	}
 	*r = request{stage: done, turns: turns{taken: r.turns.taken[:0]}}
@@ -84,7 +88,7 @@ func (l *Loop) recycle(r *request) {
 // on. It counts what is left. Unless of is nil, it looks only at that listener's.
 func (l *Loop) Drain(of *cluster.Listener, quiet, idle bool) (clients, requests int) {
 	if of == nil {
-		l.closingIdle, requests = idle, l.active-l.probes
+		l.closingIdle, requests = idle, l.active-l.urgent
 	} else {
 		of.ClosingIdle.Store(idle)
 	}
@@ -99,7 +103,8 @@ func (l *Loop) Drain(of *cluster.Listener, quiet, idle bool) (clients, requests 
 			c.conn.Close()
 			return
 		}
-		if clients++; quiet {
+		clients++
+		if quiet {
 			c.recentlyActive = !c.idle()
 		}
 		if of != nil && c.request != nil {

@@ -25,13 +25,14 @@ var (
 // member is one loop's work on a member.
 type member struct {
 	*cluster.Member
+	router      *Router
 	requests    int             // queued, sent or streaming
 	quietSweeps int             // since the last reply, while there were requests
 	lastHeard   time.Duration   // about when that reply came
 	traffic     *status.Traffic // nil until the first request
 	probing     bool            // see watchDeparted
 	comeback    route.Comeback
-	trustedAt   time.Duration // if not 0, when the pause after its comeback ends
+	trustedAt   time.Duration // when the pause after its comeback ends
 	pace        reads.Pace
 	catchUps    [reads.Levels]catchUp
 	replies     uint64          // of any kind, so far
@@ -41,14 +42,31 @@ type member struct {
 	lastWrite reads.Position
 }
 
+func (rt *Router) newMember(shared *cluster.Member) *member {
+	m := &member{Member: shared, router: rt}
+	for level := range reads.Levels {
+		m.catchUps[level].member, m.catchUps[level].level = m, level
+	}
+	return m
+}
+
+func (m *member) observe(s *sdam.Server) {
+	now := m.router.loop.Now()
+	m.pace.Observe(s, now)
+	cameBack := m.comeback.Observe(s)
+	if cameBack {
+		m.trustedAt = now + route.ComebackPause
+	}
+	m.Pool.Sync(m.router.index, s.Pool.Generation, s.Pool.Ready && s.Type.DataBearing())
+}
+
 // Load counts the loop's requests for a server.
 func (rt *Router) Load(server int) int { return rt.members[server].requests }
 
 // Pace returns how fast the loop has found it.
 func (rt *Router) Pace(server int) *reads.Pace { return &rt.members[server].pace }
 
-// sweepMember reports whether the member is suspiciously quiet.
-func (rt *Router) sweepMember(m *member) bool {
+func (rt *Router) sweepMember(m *member) {
 	if !rt.view.Config.Auth.ClientsLogIn() {
 		m.Pool.Shard(rt.index, rt.cluster.Anonymous) // so that minPoolSize applies before the first request
 	}
@@ -57,10 +75,10 @@ func (rt *Router) sweepMember(m *member) bool {
 	if m.quietSweeps == 0 {
 		m.lastHeard = rt.loop.Now() - sweepInterval/2
 	}
-	if m.quietSweeps++; m.requests == 0 {
+	m.quietSweeps++
+	if m.requests == 0 {
 		m.quietSweeps = 0
 	}
-	return m.quietSweeps > suspiciousSweeps
 }
 
 // interrupt closes those of an unresponsive member's connections in use that match.
@@ -79,11 +97,11 @@ func (rt *Router) closeBusy(m *cluster.Member, cause error, match func(*upstream
 
 // Evacuate takes from a replaced primary the requests that can go to another, or all of them.
 func (rt *Router) Evacuate(m *cluster.Member, all bool) {
-	rt.interrupt(m, cluster.ErrReplaced, func(u *upstream) bool { return all || u.request.movable() })
+	rt.interrupt(m, cluster.ErrReplaced, func(u *upstream) bool { return all || movable(u.request) })
 }
 
 // movable reports whether a sent request was meant for a primary, and could go to another.
-func (r *request) movable() bool {
+func movable(r *request) bool {
 	h := r.history
 	h.Record(route.Unknown)
 	return r.message.B != nil && r.server.Type == sdam.RSPrimary && route.Resend(&h, route.Unknown, r.deployment.Options.MaxAdaptiveRetries) == route.AnyServer
@@ -96,7 +114,8 @@ func (rt *Router) Drain(d *cluster.Deployment) (busy bool) {
 		if m.Deployment != d || m.requests == 0 {
 			continue
 		}
-		if busy = true; !d.SameServers(rt.view.Deployment) {
+		busy = true
+		if !d.SameServers(rt.view.Deployment) {
 			rt.closeBusy(m.Member, errMoved, func(u *upstream) bool { return u.request.stage == streaming && u.request.cmd.MayStream() })
 		}
 	}
@@ -108,7 +127,8 @@ func (rt *Router) Drain(d *cluster.Deployment) (busy bool) {
 // ends the work: a name that no longer resolves says nothing of open connections.
 func (rt *Router) watchDeparted(m *member) {
 	d := m.Deployment
-	if m.quietSweeps++; m.quietSweeps <= suspiciousSweeps || m.probing || d.Options.ConnectTimeout == 0 {
+	m.quietSweeps++
+	if m.quietSweeps <= suspiciousSweeps || m.probing || d.Options.ConnectTimeout == 0 {
 		return
 	}
 	m.probing = true

@@ -24,7 +24,8 @@ type job struct {
 func (l *Loop) offload(length int, j *job) {
 	queue := &l.jobs[buffer.TierOf(length)]
 	j.node.Value = j
-	if queue.PushBack(&j.node); queue.Len() == 1 {
+	queue.PushBack(&j.node)
+	if queue.Len() == 1 {
 		l.runFirst(queue)
 	}
 }
@@ -32,7 +33,8 @@ func (l *Loop) offload(length int, j *job) {
 func (l *Loop) runFirst(queue *list.List[*job]) {
 	j := queue.Front().Value
 	finish := func(err error) {
-		if j.node.Remove(); queue.Len() > 0 {
+		j.node.Remove()
+		if queue.Len() > 0 {
 			l.runFirst(queue)
 		}
 		j.done(err)

@@ -33,13 +33,14 @@ func (r *request) contain(step func()) {
 	case r.client != nil:
 		defer r.client.contain()
 	default:
-		defer r.containOwn(r.router, r.id)
+		defer r.router.containHousekeeping(r, r.id)
 	}
 	step()
 }
 
-func (r *request) containOwn(rt *Router, id int32) {
-	if rt.loop.Recovered(recover()) && r.id == id { // or it had finished
+func (rt *Router) containHousekeeping(r *request, id int32) {
+	panicked := rt.loop.Recovered(recover())
+	if panicked && r.id == id { // or it had finished
 		r.discard()
 		r.reject(internalError())
 	}
@@ -48,19 +49,22 @@ func (r *request) containOwn(rt *Router, id int32) {
 // discard assumes the worst of a request that stopped anywhere along the path, and of its children.
 func (r *request) discard() {
 	r.panicked, r.abandoned = true, true
-	for _, child := range r.children {
-		child.discard()
-		child.enter(done)
+	if run := r.run(); run != nil {
+		for _, child := range run.children {
+			child.discard()
+			child.enter(done)
+		}
 	}
 	r.history.Record(route.Unknown)
-	r.txn.End(replay.Over)
-	r.cursor.End(replay.Over)
+	r.obey(r.work.Unprotect(replay.Over))
 	if u := r.upstream; u != nil {
 		r.enter(local)
 		u.Close(panics.Err)
 	}
-	if r.cmd.Kind == command.GetMore && (r.member != nil || r.pinned != "") && r.deployment != nil {
-		r.loseCursor()
+	if r.member != nil {
+		r.obey(r.work.BatchLost(r.member.Address))
+	} else if r.pinned != "" {
+		r.obey(r.work.BatchLost(r.pinned))
 	}
 }
 

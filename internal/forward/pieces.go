@@ -13,13 +13,11 @@ import (
 	"github.com/mongoroute/mongoroute/opmsg"
 )
 
-// This file passes a large reply on in pieces, at its client's pace, when memory
-// is short. The tail is held back while the reply's skeleton takes the usual path,
-// so the client never has all of a reply that the proxy has not accounted for.
-
-// pieces is a reply that has begun to leave. While a request has one, the messages
-// that reach handleReply are skeletons: only passPiece has seen the documents.
+// pieces passes a large reply on at its client's pace, when memory is short. The tail is held back while the
+// reply's skeleton takes the usual path, so the client never has all of a reply that the proxy has not accounted for.
+// While a request has one, the messages that reach handleReply are skeletons: only pass has seen the documents.
 type pieces struct {
+	r *request
 	command.Skeleton
 	length, left int           // of the reply, and what is still to come of it
 	behindSince  time.Duration // while the client has a backlog
@@ -35,42 +33,40 @@ var (
 func (u *upstream) Splits(head []byte) bool {
 	r := u.request
 	header, _ := opmsg.ParseHeader(head)
-	if r == nil || u.compressing || header.ResponseTo != u.expect || !r.takesPieces() {
+	if r == nil || u.compressing || header.ResponseTo != u.expect || !goesStraight(r) {
 		return false
 	}
 	skeleton, ok := command.SkeletonOf(head)
 	if ok {
-		r.chargeTime(r.router.loop.Now())
-		r.pieces = &pieces{Skeleton: skeleton, length: int(header.Length), left: int(header.Length)}
-		r.beginStream()
-		r.unprotect(replay.NoMemory)
-		r.stopRunning() // the server has done its work, and a pause must not wait for a client
+		r.rules.chargeTime()
+		r.pieces = &pieces{r: r, Skeleton: skeleton, length: int(header.Length), left: int(header.Length)}
+		r.beginStream(replay.NoMemory)
+		r.setRunning(false) // the server has done its work, and a pause must not wait for a client
 	}
 	return ok
 }
 
-// takesPieces reports whether the reply goes straight to a client, with no edit that can be foreseen.
-func (r *request) takesPieces() bool {
-	if r.client == nil || r.parent != nil || r.serverCursor != 0 || r.abandoned || r.outlivesClient || r.mayBeRepeat() {
+// goesStraight reports whether the request's reply goes to a client, with no edit that can be foreseen.
+func goesStraight(r *request) bool {
+	if r.origin.kind != fromClient || r.work.Aliased() || r.abandoned || r.outlivesClient || r.number.mayBeRepeat() {
 		return false
 	}
 	return r.cmd.Kind == command.Read || r.cmd.Kind == command.GetMore || r.cmd.Is("findAndModify")
 }
 
 func (u *upstream) Piece(piece buffer.Ref, last bool) {
-	r := u.request
-	skeleton := r.pieces
-	r.contain(func() { r.passPiece(piece) })
+	p := u.request.pieces
+	p.r.contain(func() { p.pass(piece) })
 	if last && !u.closed {
-		u.Message(buffer.Borrow(skeleton.Message))
+		u.Message(buffer.Borrow(p.Message))
 	}
 }
 
-// passPiece sends a piece, but for what it has of the tail.
-func (r *request) passPiece(piece buffer.Ref) {
-	p, c := r.pieces, r.client
+// pass sends a piece, but for what it has of the tail.
+func (p *pieces) pass(piece buffer.Ref) {
+	r := p.r
 	if p.left == p.length {
-		c.address(piece.B)
+		r.client.address(piece.B)
 	}
 	n := min(len(piece.B), max(p.left-p.Tail, 0))
 	p.left -= len(piece.B)
@@ -78,7 +74,7 @@ func (r *request) passPiece(piece buffer.Ref) {
 	r.member.quietSweeps = 0
 	r.stats.bytesOut += len(piece.B)
 	if n > 0 {
-		c.conn.Send(piece.With(piece.B[:n]))
+		r.client.conn.Send(piece.With(piece.B[:n]))
 	}
 	if p.left > 0 { // or the connection may be about to serve another
 		r.pace()
@@ -86,30 +82,28 @@ func (r *request) passPiece(piece buffer.Ref) {
 }
 
 // sendTail completes the reply.
-func (r *request) sendTail() {
-	p := r.pieces
-	r.client.conn.Send(buffer.Borrow(p.Message[len(p.Message)-p.Tail:]))
-	r.pieces = nil
+func (p *pieces) sendTail() {
+	p.r.client.conn.Send(buffer.Borrow(p.Message[len(p.Message)-p.Tail:]))
+	p.r.pieces = nil
 }
 
-// endPieces ends the request with its skeleton. Any other reply is too late to be sent.
-func (r *request) endPieces(reply reply) {
+// end takes what the request ends with. Any reply but the skeleton is too late to be sent.
+func (p *pieces) end(reply reply) {
 	if reply.message.B != nil {
-		r.sendTail()
+		p.sendTail()
 		return
 	}
-	cause := r.lastError
+	r := p.r
+	cause := r.history.Cause
 	if r.history.Last != route.Unknown || cause == nil {
-		if cause = errNeedsMasking; r.cmd.Kind == command.GetMore {
-			r.loseCursor()
-		}
+		cause = errNeedsMasking
+		r.obey(r.work.BatchLost(r.member.Address))
 	}
 	r.client.closeAfterReply(fmt.Errorf("%w: %w", errCutShort, cause))
 }
 
-// blocksOthers reports whether a client that has stopped reading keeps a connection that others wait for.
-func (r *request) blocksOthers(now time.Duration) bool {
-	p := r.pieces
+// blocksOthers reports whether a client that has stopped reading keeps a connection that others wait for. p may be nil.
+func (p *pieces) blocksOthers(now time.Duration) bool {
 	return p != nil && p.behindSince != 0 &&
-		now-p.behindSince >= min(transport.StallLimit, r.router.instance.Config.Load().Limits.MessageTimeout) && r.upstream.slot.Needed()
+		now-p.behindSince >= min(transport.StallLimit, p.r.router.instance.Config.Load().Limits.MessageTimeout) && p.r.upstream.slot.Needed()
 }

@@ -1,38 +1,53 @@
 package forward
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/route"
-	"github.com/mongoroute/mongoroute/sdam"
+	"github.com/mongoroute/mongoroute/internal/session"
 )
 
 // plan chooses a server, or holds the request until there is one.
 func (r *request) plan() {
-	rt := r.router
-	if r.deployment != nil && !r.deployment.SameServers(rt.view.Deployment) {
+	v := r.router.view
+	switch {
+	case r.deployment != nil && !r.deployment.SameServers(v.Deployment):
 		r.reject(route.Moved(&r.history))
-		return
-	}
-	if rt.view.Deployment.FormerStreams.Refuses(&r.cmd) {
+	case v.Deployment.FormerStreams.Refuses(&r.cmd):
 		r.reject(route.StreamMoved())
-		return
-	}
-	if r.user.Revoked() {
+	case r.user.Revoked():
 		r.failRevoked()
-		return
+	default:
+		verdict := r.work.Planning(r.stopsAtPause())
+		r.obey(verdict)
+		if verdict.Action == session.Proceed {
+			r.place(r.choose())
+		}
 	}
-	if r.seeksCursor {
-		r.searchCursor()
-		return
+}
+
+func (r *request) choose() (int, *command.Error) {
+	rt := r.router
+	r.constraints.Skip = 0
+	if r.stopsAtPause() {
+		return route.None, nil
 	}
-	if r.cursor != nil && r.cursorIsLost() {
-		r.replayCursor()
-		return
+	if r.pinned != "" {
+		return route.Pinned(rt.view.Description, r.pinned, &r.cmd, &r.history)
 	}
-	index, err := r.choose()
+	if clock := rt.view.Deployment.Clock; clock != nil && clock.NeedsPrimary(&r.cmd) {
+		r.constraints.NeedsPrimary = true
+	}
+	return r.fresh.choose()
+}
+
+// place acts on a choice.
+func (r *request) place(index int, err *command.Error) {
+	rt := r.router
 	switch {
 	case err != nil:
 		r.reject(err)
@@ -42,20 +57,47 @@ func (r *request) plan() {
 		r.hold(rt.loop.Now() + aliveInterval)
 	case index == route.None:
 		r.hold(0)
-	case r.barredFrom(index):
-		r.refuseServer(&rt.view.Description.Servers[index])
-	case r.backingOff(index):
-		r.hold(r.retryAt)
-	case r.distrusts(rt.members[index]):
-		r.hold(rt.members[index].trustedAt)
-	case r.txn != nil && !r.own && r.history.Class != route.Abort && !r.passesReplay(index):
-	case r.wraps(&rt.view.Description.Servers[index]):
-	case r.needsCatchUp(rt.members[index], &rt.view.Description.Servers[index]):
-		r.awaitCatchUp(index)
+	case r.client != nil && r.client.barredFrom(r.user, &rt.view.Description.Servers[index]):
+		r.client.refuseServer(r, &rt.view.Description.Servers[index])
+	case r.notBefore(rt.members[index]) != 0:
+		r.hold(r.notBefore(rt.members[index]))
 	default:
-		r.enter(local)
+		r.approach(index)
+	}
+}
+
+// approach lets each feature have its say on a server that suits.
+func (r *request) approach(index int) {
+	server := &r.router.view.Description.Servers[index]
+	verdict := r.work.Chosen(server)
+	r.obey(verdict)
+	switch {
+	case verdict.Action != session.Proceed:
+	case r.wrap.applies(server):
+		r.wrap.protect(index)
+	case r.fresh.mustWait(r.router.members[index], server):
+		r.fresh.await(index)
+	default:
 		r.acquire(index)
 	}
+}
+
+// notBefore returns the time until which the request keeps away from a member, or 0 if it need not.
+func (r *request) notBefore(m *member) (at time.Duration) {
+	if r.wait.backOffAll || slices.Contains(r.constraints.Avoid, m.Address) {
+		at = r.wait.retryAt
+	}
+	if r.pinned == "" && route.WaitsOutComeback(&r.history) {
+		at = max(at, m.trustedAt)
+	}
+	if at == 0 || r.router.loop.Now() >= at {
+		return 0
+	}
+	return at
+}
+
+func (r *request) pin(server string) {
+	r.pinned, r.deployment = server, cmp.Or(r.deployment, r.router.view.Deployment)
 }
 
 // failRevoked ends a request whose login no longer holds. A driver repeats a read or
@@ -64,79 +106,12 @@ func (r *request) failRevoked() {
 	if r.client != nil {
 		r.client.closing = true
 	}
-	if class := r.history.Class; r.client != nil && r.parent == nil && !r.history.Sent() &&
-		(class == route.Read || class == route.NumberedWrite && !r.history.OwnNumber) {
+	h := &r.history
+	if r.origin.kind == fromClient && !h.Sent() && (h.Class == route.Read || h.Class == route.NumberedWrite && !h.OwnNumber) {
 		r.finish()
 		return
 	}
 	r.fail(command.AuthenticationFailed, "the user was dropped or its password changed; log in again")
-}
-
-func (r *request) choose() (int, *command.Error) {
-	rt := r.router
-	if r.constraints.Skip = 0; r.stopsAtPause() {
-		return route.None, nil
-	}
-	if r.pinned == "" {
-		if clock := rt.view.Deployment.Clock; clock != nil && clock.NeedsPrimary(&r.cmd) {
-			r.constraints.NeedsPrimary = true
-		}
-		if r.fresh.Freshness != (route.Freshness{}) {
-			return r.chooseFresh()
-		}
-		return rt.planner.Choose(&r.cmd, &r.constraints)
-	}
-	// A pinned request goes whatever its server's role is now: a cursor
-	// survives a step-down, and the server knows best what else does.
-	d := rt.view.Description
-	index := route.IndexOf(d, r.pinned)
-	if index == route.None {
-		return index, route.Failure(&r.history, command.HostUnreachable, r.pinned+" has left the deployment")
-	}
-	if d.Type == sdam.ReplicaSetWithPrimary && r.cmd.InTransaction && d.Servers[index].Type != sdam.RSPrimary && r.cmd.Kind != command.KillCursors {
-		return index, route.Failure(&r.history, command.HostUnreachable, r.pinned+" is no longer the primary")
-	}
-	return index, nil
-}
-
-// stopsAtPause reports whether the request is new work for a paused cluster. A switchover holds only what it would harm.
-func (r *request) stopsAtPause() bool {
-	v := r.router.view
-	return v.Paused() && r.client != nil && !r.underWay() && !r.unblocksOthers() && (!v.OnlySwitching() || !r.own && r.harmedByStepDown())
-}
-
-// harmedByStepDown reports whether a step-down that met the request would be an error for its client.
-func (r *request) harmedByStepDown() bool {
-	switch r.history.Class {
-	case route.Read, route.GetMore, route.Abort, route.IndexBuild:
-		return false
-	case route.NumberedWrite:
-		return r.awaitsLastError()
-	case route.OtherWrite:
-		if r.router.view.Config.ExactlyOnce && !r.numberRefused && r.cmd.Numberable() {
-			return r.awaitsLastError()
-		}
-	}
-	onSecondary := r.server != nil && r.server.Type == sdam.RSSecondary && r.cmd.Kind != command.Output
-	return !onSecondary && !r.cmd.Controls && r.cmd.Kind != command.KillCursors
-}
-
-// awaitsLastError reports whether the request stands for an old opcode, whose getLastError cannot vouch for it after an election.
-func (r *request) awaitsLastError() bool { return r.parent != nil && r.outlivesClient }
-
-func (r *request) underWay() bool { return r.running || r.parent != nil && r.parent.underWay() }
-
-func (r *request) backingOff(index int) bool {
-	return r.retryAt != 0 && r.router.loop.Now() < r.retryAt &&
-		(r.backOffAll || slices.Contains(r.constraints.Avoid, r.router.members[index].Address))
-}
-
-// distrusts reports whether the request waits out a primary's comeback.
-func (r *request) distrusts(m *member) bool {
-	if m.trustedAt != 0 && r.router.loop.Now() >= m.trustedAt {
-		m.trustedAt = 0
-	}
-	return m.trustedAt != 0 && r.pinned == "" && route.WaitsOutComeback(&r.history)
 }
 
 // describeWait says what the request has waited for in vain.
@@ -156,8 +131,8 @@ func (r *request) describeWait() string {
 	if advice := rt.view.Deployment.Advice(); advice != "" {
 		text += "; " + advice
 	}
-	if r.lastError != nil {
-		text += fmt.Sprintf("; the last attempt: %v", r.lastError)
+	if r.history.Cause != nil {
+		text += fmt.Sprintf("; the last attempt: %v", r.history.Cause)
 	}
 	return text
 }

@@ -13,8 +13,8 @@ func (c *client) Message(message buffer.Ref) {
 	c.conn.Hold()
 	c.recentlyActive, c.hasPinnedWork = true, false
 	header, _ := opmsg.ParseHeader(message.B) // the transport has checked it
-	c.replyTo = header.RequestID
-	if c.compression.on = false; header.OpCode == opmsg.OpCompressed {
+	c.replyTo, c.compression.on = header.RequestID, false
+	if header.OpCode == opmsg.OpCompressed {
 		c.inflate(message)
 	} else {
 		c.dispatch(message, header)
@@ -22,15 +22,16 @@ func (c *client) Message(message buffer.Ref) {
 }
 
 func (c *client) dispatch(message buffer.Ref, header opmsg.Header) {
-	if header.OpCode == opmsg.OpMsg && !c.legacy.Handles(message.B) {
-		c.begin(message).serve()
-	} else {
+	isOld := header.OpCode != opmsg.OpMsg || c.legacy.Handles(message.B)
+	if isOld {
 		c.translate(message)
+	} else {
+		c.begin(message).serve()
 	}
 }
 
 func (c *client) begin(message buffer.Ref) *request {
-	c.request = c.router.begin(message, c.user)
+	c.request = c.router.begin(message, c.user, origin{kind: fromClient})
 	c.request.client = c
 	return c.request
 }
@@ -38,8 +39,8 @@ func (c *client) begin(message buffer.Ref) *request {
 // serve starts on an OP_MSG that the client has sent, or that stands for an old opcode.
 func (r *request) serve() {
 	err := r.parse()
-	r.stats.bytesIn = len(r.message.B)
-	r.stats.counted, r.outlivesClient = true, r.outlivesClient || r.cmd.Unacknowledged()
+	r.stats.begin()
+	r.outlivesClient = r.outlivesClient || r.cmd.Unacknowledged()
 	switch {
 	case err == nil:
 		r.admit()

@@ -5,6 +5,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/protocol/hello"
+	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
 
@@ -12,6 +13,18 @@ import (
 type reply struct {
 	body    []byte
 	message buffer.Ref // the server's whole message, unless the proxy made or changed the body
+	cause   string     // why the request has failed, if it has
+}
+
+// forChangeStream returns the reply at which a driver resumes the request's change stream if, and only if, that is right.
+func (usual reply) forChangeStream(r *request) reply {
+	switch {
+	case r.deployment != nil && r.deployment.FormerStreams != r.router.view.Deployment.FormerStreams:
+		return reply{body: route.StreamMoved().Document()}
+	case r.client != nil && r.client.predatesLabels && usual.message.B == nil:
+		return reply{body: command.ResumableByCode(usual.body)}
+	}
+	return usual
 }
 
 func (c *client) reply(r reply) {
@@ -24,7 +37,7 @@ func (c *client) reply(r reply) {
 
 func (c *client) times() hello.Times {
 	v := c.router.view
-	return v.Deployment.Pins.Latest.Show(v.Description, !c.mustLogIn())
+	return v.Deployment.Memory.Latest.Show(v.Description, !c.mustLogIn())
 }
 
 // withTimes gives a reply that the proxy has made the times that a server puts in each of its own.

@@ -10,130 +10,155 @@ import (
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/session"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
-// handleReply deals with a reply: it updates the topology first, then passes the
-// reply on or sends the request again.
+// handleReply passes a reply on, or has the request sent again.
 func (r *request) handleReply(message buffer.Ref, reply *command.Reply) {
 	u := r.upstream
-	if r.serverCursor != 0 {
+	if r.work.Aliased() {
 		reply.SetCursorID(r.cmd.CursorID)
 	}
+	r.rules.chargeTime()
 	if reply.Streams() {
 		r.relay(message, reply)
 		return
 	}
 	r.enter(local)
 	outcome := route.Judge(reply, r.history.Class, r.server.Type)
-	if doubt := route.DoubtOf(&r.cmd, &r.history, reply, r.server, u.process); doubt != route.NoDoubt && outcome == route.Answered {
-		r.settle(doubt, reply, u)
-		return
+	doubt := route.DoubtOf(&r.cmd, &r.history, reply, r.server, u.process)
+	switch {
+	case outcome == route.Answered && doubt != route.NoDoubt:
+		r.number.settle(doubt, reply, u)
+	case reply.Clean():
+		u.slot.Release()
+		r.conclude(message, reply, outcome)
+	default:
+		r.handleError(u, message, reply, outcome)
 	}
-	if reply.Clean() {
-		if u.slot.Release(); !r.isProtectedCommit() || !r.repeatsCommit(reply) {
-			r.pass(message, reply, route.Answered)
-		}
-		return
-	}
-	if outcome == route.Unknown && u.process.Mongos {
-		r.history.Unanswered = append(r.history.Unanswered, u.process)
-	}
+}
+
+// handleError updates the topology first, and then decides.
+func (r *request) handleError(u *upstream, message buffer.Ref, reply *command.Reply, outcome route.Outcome) {
 	// A member that was never the primary is not news, and never a reason to loop.
 	misdirected := reply.WantsPrimary() && r.server.Type == sdam.RSSecondary
 	switch {
 	case !reply.ChangesState() || misdirected:
 	case r.server.Type == sdam.Mongos: // it may be quoting a shard, so its monitor is the one to say
 		u.member.Deployment.Topology.RequestCheck()
-	case !r.report(u, sdam.AppError{Reply: reply.Body}):
+	default:
+		u.report(sdam.AppError{Reply: reply.Body})
+	}
+	if r.panicked { // through a sibling that the new view has run
 		return
 	}
 	u.slot.Release()
 	r.history.Record(outcome)
 	r.constraints.NeedsPrimary = r.constraints.NeedsPrimary || misdirected
-	if outcome == route.Refused && r.history.Class == route.FirstStatement {
-		r.closeTransaction() // it has not begun
-	}
 	if outcome != route.Answered {
-		r.lastError = fmt.Errorf("%s answered with code %d", u.member.Address, reply.Code)
+		r.history.Cause = fmt.Errorf("%s answered with code %d", u.member.Address, reply.Code)
 	}
-	switch {
-	case outcome == route.Answered && r.isProtectedCommit() && r.repeatsCommit(reply):
-	case reply.Code == command.NoSuchTransaction && r.metElection() && r.recovers(route.Unknown):
-	case (outcome == route.Refused || outcome == route.Unknown) && r.recovers(outcome):
-	case outcome == route.Answered && r.failsForNumber(reply):
-		r.dropNumber()
-		r.retry()
-	case reply.Code == wire.APIVersionRequired && r.client == nil && !r.versioned:
-		r.versioned = true
-		r.retry()
-	case outcome == route.Answered,
-		outcome == route.Refused && r.router.view.Description.Type == sdam.Single && r.server.Type != sdam.RSPrimary,
-		!r.mayResend(outcome):
-		r.pass(message, reply, outcome)
-	case outcome == route.Overloaded:
-		r.backOff(reply)
-	default:
-		r.avoidServer()
-		r.retry()
+	if outcome == route.Unknown && u.process.Mongos { // it may have lost a shard that will yet run the request
+		r.noteUnanswered(u)
+	}
+	verdict := r.work.AttemptFailed(outcome, reply, r.server, r.resendable())
+	r.obey(verdict)
+	if verdict.Action == session.Proceed {
+		r.conclude(message, reply, outcome)
 	}
 }
 
-// report tells discovery of an error, and adopts the result. That runs other
-// requests, so it says whether this one has outlived any panic of its siblings.
-func (r *request) report(u *upstream, e sdam.AppError) (alive bool) {
-	e.Address, e.Generation, e.Phase = u.member.Address, u.slot.Generation, sdam.Established
-	u.member.Deployment.Topology.ReportError(e)
-	r.router.catchUp()
-	return !r.panicked
+// conclude applies the table of what may be sent again to a reply.
+func (r *request) conclude(message buffer.Ref, reply *command.Reply, outcome route.Outcome) {
+	resend := r.resendVerdict(outcome)
+	if outcome == route.Refused && r.router.view.Description.Type == sdam.Single && r.server.Type != sdam.RSPrimary {
+		resend = route.GiveUp
+	}
+	switch {
+	case outcome == route.Answered && r.resendable() && r.history.Commit.Unsettled(&r.cmd, reply):
+		r.history.Commit.Repeat(reply)
+		r.wait.searchUntil = 0
+		r.retry()
+	case outcome == route.Answered && r.number.refusedIn(reply):
+		r.number.drop()
+		r.retry()
+	case reply.Code == wire.APIVersionRequired && r.origin.kind == housekeeping && !r.origin.versioned:
+		r.origin.versioned = true
+		r.retry()
+	case resend == route.GiveUp:
+		r.pass(message, reply, outcome)
+	case outcome == route.Overloaded:
+		r.repin(resend)
+		r.backOff(reply)
+	default:
+		r.repin(resend)
+		r.avoidServer()
+		r.retry()
+	}
 }
 
 // handleFailure deals with an attempt that ended with no reply.
 func (r *request) handleFailure(outcome route.Outcome, cause error) {
 	r.history.Record(outcome)
-	r.lastError = cause
+	r.history.Cause = cause
 	// Where nothing listens, the cursor or transaction has gone with its process.
 	processGone := errors.Is(cause, syscall.ECONNREFUSED) || errors.Is(cause, syscall.ENOENT)
-	if outcome == route.Unknown && r.txn != nil {
-		r.txn.Lose(r.member.Address, r.cmd.StartsTransaction)
+	if r.resendable() && (outcome == route.Unknown || processGone) {
+		verdict := r.work.Interrupted(outcome)
+		r.obey(verdict)
+		if verdict.Action != session.Proceed {
+			return
+		}
 	}
-	if (outcome == route.Unknown || processGone) && r.recovers(outcome) {
-		return
-	}
-	if r.mayResend(outcome) && (r.pinned == "" || !processGone) {
+	resend := r.resendVerdict(outcome)
+	r.repin(resend)
+	if resend != route.GiveUp && (r.pinned == "" || !processGone) {
 		r.avoidServer()
 		r.retry()
 		return
 	}
-	if outcome == route.Unknown && r.cmd.Kind == command.GetMore {
-		r.loseCursor()
+	if outcome == route.Unknown {
+		r.obey(r.work.BatchLost(r.member.Address))
 	}
 	r.fail(command.HostUnreachable, cause.Error())
 }
 
-// mayResend applies the table, and pins the request to its server if the table says so.
-func (r *request) mayResend(outcome route.Outcome) bool {
-	if !r.resendable() {
-		return false
-	}
-	verdict := route.Resend(&r.history, outcome, r.member.Deployment.Options.MaxAdaptiveRetries)
-	switch {
-	case verdict == route.SameServer && (r.txn == nil || r.own): // a protected transaction follows the primary
-		r.pin(r.member.Address)
-	case verdict == route.AnyServer && !r.fixedServer:
-		r.pinned = ""
-	}
-	if outcome == route.Unknown {
-		r.selectionDeadline = 0 // it may have run for long, and this is a new wait
-	}
-	return verdict != route.GiveUp
+// noteUnanswered follows an attempt on u that its server may yet run.
+func (r *request) noteUnanswered(u *upstream) {
+	r.history.Unanswered = append(r.history.Unanswered, u.process)
+	r.work.Unanswered(u.member.Address)
 }
 
+// resendable reports whether the request still has what another attempt needs.
+func (r *request) resendable() bool { return !r.abandoned && r.message.B != nil && r.pieces == nil }
+
+func (r *request) resendVerdict(outcome route.Outcome) route.Verdict {
+	if outcome == route.Answered || !r.resendable() {
+		return route.GiveUp
+	}
+	return route.Resend(&r.history, outcome, r.member.Deployment.Options.MaxAdaptiveRetries)
+}
+
+// repin says where the next attempt may go.
+func (r *request) repin(resend route.Verdict) {
+	switch {
+	case resend == route.SameServer && !r.work.FollowsPrimary():
+		r.pin(r.member.Address)
+	case resend == route.AnyServer:
+		r.pinned = r.origin.server
+	}
+}
+
+// avoidServer follows an attempt that a server has failed.
 func (r *request) avoidServer() {
 	if !slices.Contains(r.constraints.Avoid, r.member.Address) {
 		r.constraints.Avoid = append(r.constraints.Avoid, r.member.Address)
 	}
-	r.retryAt, r.backOffAll = r.router.loop.Now()+route.Backoff(&r.history), false
+	if r.history.Last == route.Unknown { // it may have run for long, and this is a new search
+		r.wait.searchUntil = 0
+	}
+	r.wait.retryAt, r.wait.backOffAll = r.router.loop.Now()+route.Backoff(&r.history), false
 }
 
 // backOff gives an overloaded server time.
@@ -142,25 +167,17 @@ func (r *request) backOff(reply *command.Reply) {
 	if r.member.Deployment.Options.OverloadRetargeting || r.server.Type == sdam.Mongos {
 		r.avoidServer()
 	}
-	r.retryAt, r.backOffAll = rt.loop.Now()+route.OverloadBackoff(&r.history, reply.BaseBackoff(), rt.random.Float64()), true
+	r.wait.retryAt, r.wait.backOffAll = rt.loop.Now()+route.OverloadBackoff(&r.history, reply.BaseBackoff(), rt.random.Float64()), true
 	r.retry()
 }
 
 // retry is the path's one backward edge.
 func (r *request) retry() {
 	r.enter(local)
-	if !r.outOfTime() {
-		r.plan()
+	r.beginSearch()
+	if err := r.outOfTime(); err != nil {
+		r.reject(err)
+		return
 	}
-}
-
-// failsForNumber reports whether the write may be failing only because the proxy numbered it.
-func (r *request) failsForNumber(reply *command.Reply) bool {
-	return r.history.OwnNumber && !r.history.MayHaveRun() && r.resendable() && r.cmd.RefusesNumber(reply)
-}
-
-func (r *request) dropNumber() {
-	r.user.Sessions[r.router.index].Return(r.number, r.history.MayHaveRun())
-	r.number, r.numberRefused = command.Number{}, true
-	r.history.Class, r.history.OwnNumber = route.OtherWrite, false
+	r.plan()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/protocol/shape"
 	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/internal/rules"
+	"github.com/mongoroute/mongoroute/internal/session"
 	"github.com/mongoroute/mongoroute/sdam"
 	"github.com/mongoroute/mongoroute/selector"
 )
@@ -28,31 +29,33 @@ type Router struct {
 	// departed are members that have left the view but still have work here.
 	departed []*member
 	planner  *route.Planner
+	sessions session.Cluster
 
-	held        list.List[*request] // in order of arrival
-	awaiting    list.List[*request] // hellos that wait for a change
-	sent        list.List[*request] // at a server
-	listed      list.List[*request] // those that an operator sees, in order of arrival
-	own         list.List[*request] // the proxy's
-	adapting    bool                // a call of adaptPools is due
-	watching    bool                // a check of those is due
-	running     int                 // clients' requests that a pause waits for
-	counters    status.Counters
-	collections knownCollections
-	shapes      shape.Cache
-	matcher     rules.Matcher
+	held         list.List[*request] // in order of arrival
+	awaiting     list.List[*request] // hellos that wait for a change
+	sent         list.List[*request] // at a server
+	listed       list.List[*request] // those that an operator sees, in order of arrival
+	housekeeping list.List[*request]
+	adapting     bool // a call of adaptPools is due
+	watching     bool // a check of those is due
+	running      int  // clients' requests that a pause waits for
+	counters     status.Counters
+	collections  knownCollections
+	shapes       shape.Cache
+	matcher      rules.Matcher
 }
 
 // NewRouter is cluster.New's newRouter.
 func (loops Loops) NewRouter(c *cluster.Cluster, loop int) cluster.Router {
 	rt := &Router{Loop: loops[loop], cluster: c, view: c.View()}
+	rt.sessions = session.Cluster{Now: rt.loop.Now, Excludes: func(server string) bool { return rt.view.Excludes(server) }}
 	rt.planner = route.NewPlanner(rt.random, rt)
 	rt.loop.Post(rt.scheduleSweep)
 	return rt
 }
 
-// catchUp adopts the latest view now, for a decision that must not wait for it.
-func (rt *Router) catchUp() {
+// adoptLatest adopts the view now, for a decision that must not wait for it.
+func (rt *Router) adoptLatest() {
 	rt.cluster.Refresh()
 	rt.Adopt(rt.cluster.View())
 }
@@ -65,21 +68,18 @@ func (rt *Router) Adopt(v *cluster.View) {
 	}
 	rt.view, rt.members = v, make([]*member, len(v.Members))
 	rt.planner.Use(v.Selectable, v.Deployment.Options.LocalThreshold)
+	s := &rt.sessions
+	s.Tables, s.Servers, s.Settings, s.FormerStreams = v.Deployment.Memory.Sessions, v.Description, &v.Config.Replay, v.Deployment.FormerStreams
 	for i, m := range v.Members {
 		if j := slices.Index(old.Members, m); j >= 0 {
 			rt.members[i] = oldMembers[j]
 		} else {
-			rt.members[i] = &member{Member: m}
+			rt.members[i] = rt.newMember(m)
 			if old.Deployment == v.Deployment && selector.HasWritableServer(old.Description) {
 				rt.members[i].pace.Join()
 			}
 		}
-		server := &v.Description.Servers[i]
-		rt.members[i].pace.Observe(server, rt.loop.Now())
-		if rt.members[i].comeback.Observe(server) {
-			rt.members[i].trustedAt = rt.loop.Now() + route.ComebackPause
-		}
-		m.Pool.Sync(rt.index, server.Pool.Generation, server.Pool.Ready && server.Type.DataBearing())
+		rt.members[i].observe(&v.Description.Servers[i])
 	}
 	for i, m := range oldMembers {
 		j := slices.Index(v.Members, m.Member)
@@ -94,14 +94,14 @@ func (rt *Router) Adopt(v *cluster.View) {
 		}
 	}
 	if v.Version != old.Version {
-		rt.awaiting.Each(func(r *request) { r.contain(r.sendHello) })
+		rt.awaiting.Each(func(r *request) { r.contain(r.delegate.resume) })
 	}
 	if rt.index == 0 && v.Config.GuardsReads {
 		rt.loop.Post(rt.pollDefaultConcern)
 	}
 	rt.held.Each(func(r *request) { r.contain(r.plan) })
 	if v.Rules != old.Rules {
-		rt.listed.Each(func(r *request) { r.contain(r.rematch) })
+		rt.listed.Each(func(r *request) { r.contain(r.rules.rematch) })
 	}
 }
 
@@ -122,7 +122,7 @@ func (rt *Router) Report(report *cluster.Report) {
 	report.Counters.Add(&rt.counters)
 	now := rt.loop.Now()
 	for r := range rt.listed.All() {
-		if now-r.arrived >= time.Second && !r.waitsByDesign() {
+		if now-r.arrived >= time.Second && !r.stats.waitsByDesign() {
 			report.Stalled++
 		}
 	}
@@ -139,7 +139,8 @@ func (rt *Router) CloseClientsOf(u *cluster.User, password uint16) {
 		if c.user != u || c.password >= password {
 			return
 		}
-		if c.closing = true; c.idle() {
+		c.closing = true
+		if c.idle() {
 			c.conn.Close()
 		}
 	})
@@ -158,9 +159,11 @@ func (rt *Router) sweep() {
 	if v.Deployment == nil {
 		return
 	}
-	check := rt.held.Len() > 0
+	check := rt.held.Len() > 0 || rt.awaiting.Len() > 0 && v.Undecided()
 	for i, m := range rt.members {
-		if check = rt.sweepMember(m) || check; i >= len(v.Discovered.Servers) && m.requests > 0 {
+		rt.sweepMember(m)
+		check = check || m.quietSweeps > suspiciousSweeps
+		if i >= len(v.Discovered.Servers) && m.requests > 0 {
 			rt.watchDeparted(m)
 		}
 	}
@@ -173,7 +176,7 @@ func (rt *Router) sweep() {
 	}
 	if rt.index == 0 {
 		rt.instance.ShareDescriptors()
-		v.Deployment.Pins.Expire(rt.loop.Now(), v.Config.Pins.CursorTimeout, v.Config.Pins.TransactionTimeout)
+		v.Deployment.Memory.Sessions.Expire(rt.loop.Now(), v.Config.Pins.CursorTimeout, v.Config.Pins.TransactionTimeout)
 		rt.pollLag()
 		rt.pollDefaultConcern()
 		rt.cluster.CheckTransactions()

@@ -9,7 +9,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/reads"
-	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/session"
 )
 
 // simStore is as much of a database as it takes to tell a right replay from a wrong one.
@@ -238,11 +238,11 @@ func (s *simulation) checkTransactions() {
 			}
 		}
 	}
-	pins := s.cluster.View().Deployment.Pins
-	for range route.Sweeps {
-		pins.Expire(s.now+time.Hour, 0, 0)
+	tables := s.cluster.View().Deployment.Memory.Sessions
+	for range session.Sweeps {
+		tables.Expire(s.now+time.Hour, 0, 0)
 	}
-	if used := pins.Budget.Used(); used != 0 {
+	if used := tables.LoggedBytes(); used != 0 {
 		s.fail("%d bytes are kept for replay", used)
 	}
 }

@@ -10,8 +10,8 @@ import (
 type stage uint8
 
 const (
-	local      stage = iota // for nothing, or for the proxy itself: a look-up, a change for hello, its script's commands
-	limited                 // for its turn under a rule
+	local      stage = iota // for nothing, or for its delegate
+	limited                 // for its turn under a rule, or in a log
 	held                    // for a server, or for the end of a pause
 	catchingUp              // for its secondary to have the writes that it must see
 	queued                  // for a connection
@@ -23,6 +23,8 @@ const (
 func (s stage) String() string {
 	return [...]string{"local", "limited", "held", "held", "queued", "sent", "streaming", "done"}[s]
 }
+
+func (s stage) waitsInProxy() bool { return s >= limited && s <= queued }
 
 // transitions has a bit for each stage that may follow. A request goes from one wait to another through local.
 var transitions = [done + 1]uint8{
@@ -42,56 +44,52 @@ func (r *request) enter(next stage) {
 	if transitions[r.stage]&(1<<next) == 0 {
 		panic(fmt.Sprintf("a request cannot go from %v to %v", r.stage, next))
 	}
-	r.stopTimer()
+	rt := r.router
+	r.wait.stopTimer()
 	if next != streaming {
 		r.leaveStage()
 	}
-	switch r.stage = next; next {
+	r.stage = next
+	if next.waitsInProxy() {
+		r.wait.waited, r.wait.since = true, rt.loop.Now()
+	}
+	switch next {
 	case limited:
-		r.waited, r.waitedForServer, r.stats.queuedAt = true, true, r.router.loop.Now()
+		r.wait.forServer = true
 	case held:
-		r.stats.queuedAt = r.router.loop.Now()
-		r.router.held.Insert(&r.node, func(a, b *request) bool { return a.arrived < b.arrived })
-		r.countHeld(1)
+		rt.held.Insert(&r.node, func(a, b *request) bool { return a.arrived < b.arrived })
+		rt.countHeld(1, len(r.message.B))
 	case catchingUp:
 		r.member.requests++
-		r.member.catchUps[r.fresh.level].waiting.PushBack(&r.node)
-		r.waited, r.stats.queuedAt = true, r.router.loop.Now()
+		r.fresh.queue().PushBack(&r.node)
 	case queued:
 		r.joinMember()
-		r.waited, r.stats.queuedAt = true, r.router.loop.Now()
 	case sent:
 		r.joinMember()
 		r.upstream.request, r.upstream.expect = r, r.id
-		r.router.watch(r)
+		rt.watch(r)
 	case done:
 		r.release()
 	}
 }
 
 func (r *request) leaveStage() {
+	r.node.Remove()
+	if r.stage.waitsInProxy() {
+		r.stats.waited(r.stage, r.router.loop.Now()-r.wait.since)
+	}
 	switch r.stage {
-	case local:
-		r.node.Remove()
 	case limited:
 		r.turns.withdraw()
-		r.endWait()
 	case held:
-		r.node.Remove()
-		r.endWait()
-		r.countHeld(-1)
+		r.router.countHeld(-1, len(r.message.B))
 	case catchingUp:
-		r.node.Remove()
 		r.member.requests--
-		r.router.counters.ReadWaits++
-		r.router.counters.ReadWaitTime += r.endWait()
 	case queued:
 		r.waiter.Cancel()
 		r.member.requests--
-		r.countWait()
 	case sent, streaming: // the connection is not the request's to return
 		r.upstream.request, r.upstream = nil, nil
-		r.node.Remove()
 		r.member.requests--
 	}
 }
@@ -99,35 +97,19 @@ func (r *request) leaveStage() {
 func (r *request) joinMember() {
 	r.member.requests++
 	if lane := r.lane(); r.client != nil && lane != pool.LongWait && lane != pool.Control {
-		r.startRunning()
-	}
-}
-
-func (r *request) startRunning() {
-	if !r.running {
-		r.running = true
-		r.router.running++
-	}
-}
-
-func (r *request) stopRunning() {
-	if r.running {
-		r.running = false
-		r.router.running--
+		r.setRunning(true)
 	}
 }
 
 // release gives back what the request has kept from one stage to the next.
 func (r *request) release() {
 	r.waiter.Cancel() // in case a panic came before it was queued
-	if r.history.OwnNumber {
-		r.user.Sessions[r.router.index].Return(r.number, r.history.MayHaveRun())
-	}
-	r.stopRunning()
-	r.endProtection()
+	r.number.release()
+	r.setRunning(false)
+	r.obey(r.work.Left(r.abandoned))
 	r.turns.leave()
 	r.listed.Remove()
-	r.countEnd()
+	r.stats.end()
 	r.message.Release()
 	r.router.recycle(r)
 }

@@ -7,29 +7,40 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mongoroute/mongoroute/internal/cluster"
-	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/ops/activity"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/internal/replay"
 	"github.com/mongoroute/mongoroute/internal/route"
 )
 
-// stats is what the counters will be told of a request.
-type stats struct {
-	counted           bool            // it is a command of a client's, and not of the proxy's own making
+// statistics observes a request, and tells the counters of it when it ends. No decision reads it.
+type statistics struct {
+	r       *request
+	counted bool // it is a command of a client's
+	untimed bool // it waits by design
+
 	traffic           *status.Traffic // of the last member tried; nil if none was
 	server            string          // that member
 	outcome           status.Outcome
 	refusal           status.Refusal
-	queuedAt          time.Duration // when its last wait in the proxy began
-	queued            time.Duration // in all of those that have ended
+	queued            time.Duration // in all of its waits in the proxy
 	bytesIn, bytesOut int
 	held, retried     bool
 	onTimeline        bool // the timeline counts it as held now
 }
 
+func (s *statistics) begin() { s.counted, s.bytesIn = true, len(s.r.message.B) }
+
+func (s *statistics) use(m *member) {
+	if m.traffic == nil {
+		m.traffic = s.r.router.counters.Traffic(m.Address)
+	}
+	s.traffic, s.server = m.traffic, m.Address
+}
+
 // include adds what happened to a script's command, and takes its outcome if its reply is passed on.
-func (s *stats) include(child *stats, passed bool) {
+func (s *statistics) include(child *statistics, passed bool) {
 	s.queued += child.queued
 	s.held, s.retried = s.held || child.held, s.retried || child.retried
 	if child.traffic != nil {
@@ -40,22 +51,8 @@ func (s *stats) include(child *stats, passed bool) {
 	}
 }
 
-// countHeld counts the request into the cluster's hold, or out of it.
-func (r *request) countHeld(n int64) {
-	c := r.router.cluster
-	c.HeldRequests.Add(n)
-	c.HeldBytes.Add(n * int64(len(r.message.B)))
-	if len(r.message.B) <= buffer.Small {
-		c.HeldSmallBytes.Add(n * int64(len(r.message.B)))
-	}
-	if r.stats.onTimeline {
-		r.stats.onTimeline = false
-		c.Timeline.Release()
-	}
-}
-
-func (r *request) countHold(until time.Duration) {
-	rt, reason := r.router, status.NoServer
+func (s *statistics) hold(until time.Duration) {
+	r, reason := s.r, status.NoServer
 	switch {
 	case r.client == nil:
 		return
@@ -66,9 +63,26 @@ func (r *request) countHold(until time.Duration) {
 	case until != 0:
 		reason = status.Backoff
 	}
-	rt.counters.Held[reason]++
-	rt.cluster.Timeline.Hold(time.Now(), !r.stats.held)
-	r.stats.held, r.stats.onTimeline = true, true
+	r.router.counters.Held[reason]++
+	r.router.cluster.Timeline.Hold(time.Now(), !s.held)
+	s.held, s.onTimeline = true, true
+}
+
+// waited follows a stage in which the request has waited in the proxy.
+func (s *statistics) waited(in stage, took time.Duration) {
+	rt := s.r.router
+	s.queued += took
+	switch {
+	case in == catchingUp:
+		rt.counters.ReadWaits++
+		rt.counters.ReadWaitTime += took
+	case in == queued:
+		rt.counters.Waits++
+		rt.counters.WaitTime += took
+	case s.onTimeline:
+		s.onTimeline = false
+		rt.cluster.Timeline.Release()
+	}
 }
 
 var retryReasons = [...]status.Retry{
@@ -76,106 +90,136 @@ var retryReasons = [...]status.Retry{
 	route.Refused: status.NotPrimary, route.Overloaded: status.Overloaded, route.Unknown: status.Interrupted,
 }
 
-// countRetry is called when a request that has failed an attempt is sent.
-func (r *request) countRetry() {
-	if r.client == nil {
+// attempt is called for each one.
+func (s *statistics) attempt() {
+	r := s.r
+	if r.client == nil || !r.history.Tried() {
 		return
 	}
 	r.router.counters.Retried[retryReasons[r.history.Last]]++
-	if !r.stats.retried {
-		r.stats.retried = true
+	if !s.retried {
+		s.retried = true
 		r.router.cluster.Timeline.Note(time.Now(), func(f *status.Failover) { f.Retried++ })
 	}
 }
 
-func (r *request) endWait() time.Duration {
-	wait := r.router.loop.Now() - r.stats.queuedAt
-	r.stats.queued += wait
-	return wait
-}
-
-func (r *request) countWait() {
-	r.router.counters.Waits++
-	r.router.counters.WaitTime += r.endWait()
-}
-
-func (r *request) countReply(reply *command.Reply, outcome route.Outcome) {
+func (s *statistics) reply(reply *command.Reply, outcome route.Outcome) {
 	switch {
 	case reply.Clean():
-		r.stats.outcome = status.OK
+		s.outcome = status.OK
 	case outcome == route.Refused || outcome == route.Unknown:
-		r.failedFor(status.Unreachable)
+		s.fail(status.Unreachable)
 	default:
-		r.stats.outcome = status.ServerError
+		s.outcome = status.ServerError
 	}
 }
 
-// failedFor marks the request as failed. The first reason given stands.
-func (r *request) failedFor(reason status.Refusal) {
-	if r.history.MayHaveRun() {
+// fail marks the request as failed. The first reason given stands.
+func (s *statistics) fail(reason status.Refusal) {
+	if s.r.history.MayHaveRun() {
 		reason = status.OutcomeUnknown
 	}
-	if r.stats.outcome != status.Failed {
-		r.stats.outcome, r.stats.refusal = status.Failed, reason
+	if s.outcome != status.Failed {
+		s.outcome, s.refusal = status.Failed, reason
 	}
 }
 
-func (r *request) countEnd() {
-	rt, t := r.router, &r.stats
-	if !t.counted {
+// cancel is fail with a reason that outranks any other.
+func (s *statistics) cancel(reason status.Refusal) { s.outcome, s.refusal = status.Failed, reason }
+
+func (s *statistics) answer(length int) {
+	if s.outcome == status.Cancelled { // the default, until there is an answer
+		s.outcome = status.OK
+	}
+	if s.r.pieces == nil {
+		s.bytesOut += length
+	}
+}
+
+func (s *statistics) waitsByDesign() bool {
+	r := s.r
+	return s.untimed || r.work.Traits.Waits || r.history.Streamed && r.cmd.MayStream()
+}
+
+func (s *statistics) end() {
+	r, rt := s.r, s.r.router
+	if !s.counted {
 		return
 	}
+	s.countReplay()
 	if r.abandoned {
-		t.outcome = status.Cancelled
+		s.outcome = status.Cancelled
 	}
-	if t.outcome == status.Failed {
-		if rt.counters.Refused[t.refusal]++; t.refusal.OfAvailability() {
-			rt.cluster.Timeline.Note(time.Now(), func(f *status.Failover) { f.Failed++ })
-		}
+	if s.outcome == status.Failed {
+		rt.counters.Refused[s.refusal]++
 	}
-	if t.traffic == nil {
-		t.traffic = rt.counters.Traffic("")
+	if s.outcome == status.Failed && s.refusal.OfAvailability() {
+		rt.cluster.Timeline.Note(time.Now(), func(f *status.Failover) { f.Failed++ })
+	}
+	if s.traffic == nil {
+		s.traffic = rt.counters.Traffic("")
 	}
 	now, latency := rt.loop.Now(), time.Duration(-1)
-	if !r.waitsByDesign() && (r.hello == nil || !r.hello.Awaitable) {
+	if !s.waitsByDesign() {
 		latency = now - r.arrived
 	}
-	t.traffic.Count(r.cmd.Info, t.outcome, latency)
+	s.traffic.Count(r.cmd.Info, s.outcome, latency)
 	if r.cmd.Kind == command.Read && r.member != nil {
-		if t.traffic.Reads++; r.constraints.Spread && t.outcome == status.OK && !r.history.Streamed {
-			r.member.pace.Sample(now-r.sentAt, now)
-		}
+		s.traffic.Reads++
 	}
 	if r.shape != nil {
-		r.record(now, latency)
+		s.record(now, latency)
 	}
 	if slow := rt.instance.Config.Load().Log.SlowRequests; slow > 0 && latency >= slow {
-		r.logSlow(latency)
+		s.logSlow(latency)
+	}
+}
+
+// countReplay is for the writes whose standing with replay shows only at their end.
+func (s *statistics) countReplay() {
+	r := s.r
+	switch {
+	case r.history.Class == route.IndexBuild && r.history.MayHaveRun() && s.outcome == status.OK:
+		r.router.countReplay(replay.Outcome(replay.OfIndex, replay.Replayed))
+	case s.refusal == status.OutcomeUnknown:
+		r.router.countReplay(replay.Outcome(replay.OfWrite, r.wrap.plain))
+	}
+}
+
+func (rt *Router) countReplay(t replay.Tally) {
+	switch {
+	case t.Result == "":
+	case t.Unprotected:
+		rt.counters.Unprotected.Add(string(t.Kind), string(t.Result), 1)
+	default:
+		rt.counters.Replays.Add(string(t.Kind), string(t.Result), 1)
+		rt.cluster.Timeline.NoteReplay(time.Now(), string(t.Kind), string(t.Result))
 	}
 }
 
 // slowTime is the time from which a request is kept as a slow one, unless log.slowRequests is less. It is a server's default too.
 const slowTime = 100 * time.Millisecond
 
-func (r *request) record(now, latency time.Duration) {
-	rt, t := r.router, &r.stats
+func (s *statistics) record(now, latency time.Duration) {
+	r, rt := s.r, s.r.router
 	_, user := rt.view.NameOf(r.user)
 	rt.cluster.Activity.Record(&activity.Sample{
 		Keys: [...]string{r.client.metadata.Value().Application, user, r.shape.Namespace, r.shape.ID}, Query: r.shape.Text,
-		Failed: t.outcome == status.ServerError || t.outcome == status.Failed, Latency: latency, Queued: t.queued, BytesIn: t.bytesIn, BytesOut: t.bytesOut,
+		Failed: s.outcome == status.ServerError || s.outcome == status.Failed, Latency: latency, Queued: s.queued, BytesIn: s.bytesIn, BytesOut: s.bytesOut,
 	}, now)
 	if latency >= earliest(slowTime, rt.instance.Config.Load().Log.SlowRequests) {
-		shown := r.describe(now)
-		shown.Ended, shown.Outcome = time.Now(), t.outcome.String()
+		shown := rt.describe(r, now)
+		shown.Ended, shown.Outcome = time.Now(), s.outcome.String()
 		rt.cluster.Activity.AddSlow(shown)
 	}
 }
 
 // logSlow names the command, its collection and its shape, and no value that the request holds.
-func (r *request) logSlow(latency time.Duration) {
+func (s *statistics) logSlow(latency time.Duration) {
+	r := s.r
 	db, collection, _ := strings.Cut(string(r.cmd.AppendNamespace(nil)), ".")
 	fields := []zap.Field{zap.String("command", r.cmd.Info.Name), zap.Duration("duration", latency),
-		zap.String("db", db), zap.Bool("held", r.stats.held), zap.Bool("retried", r.stats.retried)}
+		zap.String("db", db), zap.Bool("held", s.held), zap.Bool("retried", s.retried)}
 	add := func(key, value string) {
 		if value != "" {
 			fields = append(fields, zap.String(key, value))
@@ -183,9 +227,10 @@ func (r *request) logSlow(latency time.Duration) {
 	}
 	_, user := r.router.view.NameOf(r.user)
 	add("collection", collection)
-	add("server", r.stats.server)
+	add("server", s.server)
 	add("application", r.client.metadata.Value().Application)
-	if add("user", user); r.shape != nil {
+	add("user", user)
+	if r.shape != nil {
 		add("shape", r.shape.ID)
 	}
 	r.client.log().Info("a slow request", fields...)
@@ -195,7 +240,7 @@ func (r *request) logSlow(latency time.Duration) {
 func (rt *Router) noteSilence(m *cluster.Member) {
 	var since time.Duration
 	for _, slot := range m.Pool.Busy(rt.index) {
-		if r := slot.Link.(*upstream).request; r != nil && !r.longWait {
+		if r := slot.Link.(*upstream).request; r != nil && !r.work.Traits.Waits {
 			since = max(earliest(since, r.arrived), r.member.lastHeard)
 		}
 	}

@@ -5,35 +5,57 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
-	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/internal/pool"
 	"github.com/mongoroute/mongoroute/internal/protocol/script"
 	"github.com/mongoroute/mongoroute/internal/route"
 )
 
-// steps is the state of a request that takes several commands. It stays in
-// stage local, and each command is a request of its own: its child.
-type steps struct {
+// scriptRun is the delegate of a request that takes several commands. Each is a request of its own: a child.
+type scriptRun struct {
+	r          *request
 	script     script.Script
+	then       func()           // takes the request on after the script, unless that has answered it
 	children   []*request       // running
 	next       []script.Command // to start once the client has read its replies
+	connection *upstream        // still lent, for a first command that needs it
 	dropped    bool             // a command has ended with no result, so the script is due its Abandon
-	then       func()           // takes the request on after the script, unless that has answered it
-	connection *upstream        // still lent, for the first command
 	timedOut   bool             // the command that is running was cancelled at the script's limit
 	starting   bool             // advance is on the stack
 	last       reply            // the script's answer, which only lasts until advance returns
 }
 
-// follow hands the request over to a script.
-func (r *request) follow(s script.Script, first script.Step) {
-	r.enter(local)
-	r.script = s
-	r.take(first, buffer.Ref{})
-	r.advance()
+// follow hands a request over to a script.
+func (s *scriptRun) follow(first script.Step) {
+	s.r.enter(local)
+	s.r.delegate = s
+	s.take(first, buffer.Ref{})
+	s.advance()
+}
+
+// followUp follows a script whose commands pass a pause, as work that has begun.
+func (r *request) followUp(s script.Script, first script.Step, then func()) {
+	r.deployment = r.router.view.Deployment
+	r.setRunning(r.running || r.lane() != pool.LongWait)
+	(&scriptRun{r: r, script: s, then: then}).follow(first)
+}
+
+// run returns the script that the request follows, or nil.
+func (r *request) run() *scriptRun {
+	s, _ := r.delegate.(*scriptRun)
+	return s
+}
+
+// current returns the command that stands for the request now.
+func (r *request) current() *request {
+	if s := r.run(); s != nil && len(s.children) > 0 {
+		return s.children[0].current()
+	}
+	return r
 }
 
 // take does the part of a step that needs no server. cause is the server's message that led to it, if one did.
-func (r *request) take(step script.Step, cause buffer.Ref) {
+func (s *scriptRun) take(step script.Step, cause buffer.Ref) {
+	r := s.r
 	if step.Reply != nil {
 		r.client.writeInstead(step.Reply, cause)
 	}
@@ -42,117 +64,133 @@ func (r *request) take(step script.Step, cause buffer.Ref) {
 	}
 	if step.Limit != 0 {
 		r.wakeUp(r.router.loop.Now()+step.Limit, func() {
-			r.timedOut = true
-			r.current().cancel(func(error) {})
+			s.timedOut = true
+			r.current().cancel(byTimeLimit, func(error) {})
 		})
 	}
-	r.next = append(r.next, step.Commands...)
+	s.next = append(s.next, step.Commands...)
 }
 
 // advance starts the commands that are due, and finishes the request if none is
 // left. It loops, since a command may end before it has left the proxy.
-func (r *request) advance() {
-	if r.starting {
+func (s *scriptRun) advance() {
+	if s.starting {
 		return
 	}
-	r.starting = true
+	r := s.r
+	s.starting = true
 	for !r.panicked {
-		if commands := r.next; len(commands) > 0 && !r.client.behind() {
-			r.next = nil
+		if commands := s.next; len(commands) > 0 && !r.client.behind() {
+			s.next = nil
 			for i, c := range commands {
-				r.start(i, c)
+				s.start(i, c)
 			}
-		} else if r.dropped && len(r.next)+len(r.children) == 0 {
-			r.dropped = false
-			r.take(r.script.Abandon(), buffer.Ref{})
+		} else if s.dropped && len(s.next)+len(s.children) == 0 {
+			s.dropped = false
+			s.take(s.script.Abandon(), buffer.Ref{})
 		} else {
 			break
 		}
 	}
-	switch r.starting = false; {
-	case r.panicked || len(r.next)+len(r.children) > 0:
-	case r.last.body != nil:
-		r.deliver(r.last)
-	case r.then != nil && !r.abandoned:
-		then := r.then
-		r.steps = steps{}
+	s.starting = false
+	switch {
+	case r.panicked || len(s.next)+len(s.children) > 0:
+	case s.last.body != nil:
+		r.deliver(s.last)
+	case s.then != nil && !r.abandoned:
+		r.delegate = nil
 		r.enter(local)
-		then()
+		s.then()
 	default:
 		r.finish()
 	}
 }
 
-func (r *request) start(index int, c script.Command) {
+func (s *scriptRun) start(index int, c script.Command) {
+	r := s.r
 	outlives := c.OutlivesClient || r.outlivesClient
 	if r.panicked || r.abandoned && !outlives {
-		r.dropped = true
+		s.dropped = true
 		return
 	}
-	child := r.router.begin(buffer.Borrow(c.Message), r.user)
-	child.client, child.parent, child.index, child.outlivesClient = r.client, r, index, outlives
-	child.own, child.cancelled = c.Own, r.cancelled && !c.OutlivesClient
-	r.children = append(r.children, child)
-	if c.Server == "" && !c.Own {
+	from := origin{kind: scriptStep, run: s, index: index, server: c.Server, election: c.Election}
+	if c.AsClient {
+		from.kind = translated
+	}
+	child := r.router.begin(buffer.Borrow(c.Message), r.user, from)
+	child.client, child.outlivesClient = r.client, outlives
+	if !c.OutlivesClient {
+		child.cancelled = r.cancelled
+	}
+	s.children = append(s.children, child)
+	if c.AsClient {
 		child.serve()
 		return
 	}
-	child.deployment, child.longWait, child.history.ChangeStream = r.deployment, r.longWait, r.history.ChangeStream
-	if child.txn = r.txn; r.cursor != nil && c.Server == "" {
-		child.fresh.Freshness = r.fresh.Freshness
+	child.deployment = r.deployment
+	child.history.ChangeStream, child.history.Spent = r.history.ChangeStream, c.SameConnection || !c.Election.IsZero()
+	child.history.Commit.Protect(false)
+	child.work.Traits = r.work.Traits
+	if c.Server == "" {
+		child.fresh.Freshness = r.work.Traits.Freshness
 	}
-	child.election, child.history.Spent = c.Election, !c.Election.IsZero()
-	if c.SameConnection {
-		child.runOnConnectionOf(r)
-	} else {
-		child.runOn(c.Server)
+	connection := s.connection
+	if connection != nil {
+		child.member, child.server, s.connection = r.member, r.server, nil
 	}
+	child.launch(connection)
 }
 
-func (r *request) runOnConnectionOf(parent *request) {
-	u := parent.connection
-	r.member, r.server, r.history.Spent, parent.connection = parent.member, parent.server, true, nil
-	if err := r.parse(); err != nil || u.closed {
-		r.fail(command.HostUnreachable, "its connection has been closed")
-	} else {
-		r.send(u)
-	}
-}
-
-// continueWith ends a command of the request's script with a reply.
-func (r *request) continueWith(child *request, reply reply) {
-	result := script.Result{Index: child.index, Body: reply.body, MayHaveRun: child.history.MayHaveRun(), Spent: child.history.Spent,
-		Moved: child.history.Attempts[route.Refused]+child.history.Attempts[route.NeverWritten] > 0, TimedOut: r.timedOut, Majority: child.atMajority || child.repeats > 0}
+// continueWith ends one of the script's commands with a reply.
+func (s *scriptRun) continueWith(child *request, reply reply) {
+	h := &child.history
+	result := script.Result{Index: child.origin.index, Body: reply.body, Cause: reply.cause, MayHaveRun: h.MayHaveRun(), Unanswered: len(h.Unanswered) > 0, Spent: h.Spent,
+		Moved: h.Attempts[route.Refused]+h.Attempts[route.NeverWritten] > 0, TimedOut: s.timedOut, Majority: h.Commit.Repeated()}
 	if child.server != nil {
 		result.Server, result.Election = child.server.Address, child.server.ElectionID
 	}
-	step := r.script.Continue(result)
-	r.stats.include(&child.stats, step.Pass)
-	switch r.take(step, reply.message); {
+	step := s.script.Continue(result)
+	s.r.stats.include(&child.stats, step.Pass)
+	s.take(step, reply.message)
+	switch {
 	case step.Pass:
-		r.last = reply
+		s.last = reply
 	case step.Error != nil:
-		r.failedFor(status.RefusalOf(step.Error.Code))
-		r.last.body = step.Error.Document()
+		s.r.stats.fail(status.RefusalOf(step.Error.Code))
+		s.last.body = step.Error.Document()
 	case step.Answer != nil:
-		r.last.body = step.Answer
+		s.last.body = step.Answer
 	}
-	r.remove(child)
+	s.remove(child)
 }
 
-func (r *request) remove(child *request) {
-	r.children = slices.DeleteFunc(r.children, func(other *request) bool { return other == child })
+// drop ends one of them with no result.
+func (s *scriptRun) drop(child *request) {
+	s.dropped = true
+	s.remove(child)
+}
+
+func (s *scriptRun) remove(child *request) {
+	s.children = slices.DeleteFunc(s.children, func(other *request) bool { return other == child })
 	child.enter(done)
-	r.advance()
+	s.advance()
 }
 
-// abandonScript gives up the commands that do not outlive the client.
-func (r *request) abandonScript() {
-	starting := r.starting
-	r.starting = true
-	for _, child := range slices.Clone(r.children) {
+func (s *scriptRun) resume() {
+	if len(s.children) > 0 { // one that writes to the client has no siblings
+		s.children[0].resume()
+	} else {
+		s.advance()
+	}
+}
+
+// abandon gives up the commands that do not outlive the client.
+func (s *scriptRun) abandon() {
+	starting := s.starting
+	s.starting = true
+	for _, child := range slices.Clone(s.children) {
 		child.abandon()
 	}
-	r.starting = starting
-	r.advance()
+	s.starting = starting
+	s.advance()
 }

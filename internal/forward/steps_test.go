@@ -17,7 +17,7 @@ type inserts struct {
 
 func insertStep(op int, outlives bool) script.Step {
 	documents := opmsg.Sequence{Name: []byte("documents"), Documents: opmsg.Documents(doc("a", 1))}
-	return script.Run(script.Command{Message: opmsg.AppendMsg(nil, 0, 0, 0, doc("insert", "c", "comment", op, "$db", "d"), documents), OutlivesClient: outlives})
+	return script.Run(script.Command{Message: opmsg.AppendMsg(nil, 0, 0, 0, doc("insert", "c", "comment", op, "$db", "d"), documents), AsClient: true, OutlivesClient: outlives})
 }
 
 func (s *inserts) Continue(script.Result) script.Step {
@@ -39,8 +39,8 @@ func TestAScriptStopsAtAPauseAndCanBeCancelledThere(t *testing.T) {
 		conn := s.loops[0].newConn(func([]byte) { replies++ }, nil)
 		c := s.serve(conn, 0)
 		conn.Hold()
-		pause := func() { s.cluster.SetPaused(true); c.router.catchUp() }
-		c.begin(buffer.Ref{}).follow(&inserts{last: 2, between: pause}, insertStep(1, false))
+		pause := func() { s.cluster.SetPaused(true); c.router.adoptLatest() }
+		(&scriptRun{r: c.begin(buffer.Ref{}), script: &inserts{last: 2, between: pause}}).follow(insertStep(1, false))
 		s.runFor(100 * time.Millisecond)
 		if s.set.applied[1] != 1 || s.set.applied[2] != 0 || c.router.held.Len() != 1 {
 			t.Fatalf("at the pause, %v have run and %d are held", s.set.applied, c.router.held.Len())

@@ -4,21 +4,20 @@ import (
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/replay"
+	"github.com/mongoroute/mongoroute/internal/route"
 )
 
 // relay passes on one reply of an exhaust stream, as fast as the client reads.
 func (r *request) relay(message buffer.Ref, reply *command.Reply) {
-	r.beginStream()
-	r.unprotect(replay.Unsuitable)
-	r.noteCursor(reply)
-	r.noteResumeTokens(reply)
-	r.deployment.Pins.Latest.Learn(reply)
+	r.beginStream(replay.Unsuitable)
+	r.learn(reply)
+	r.obey(r.work.Replied(r.sessionReply(reply, route.Answered)))
 	switch {
 	case r.abandoned:
 		r.upstream.interrupt(errClientGone)
 		return
 	case r.pieces != nil:
-		r.sendTail()
+		r.pieces.sendTail()
 	default:
 		r.stats.bytesOut += len(message.B)
 		r.client.forward(message)
@@ -26,8 +25,9 @@ func (r *request) relay(message buffer.Ref, reply *command.Reply) {
 	r.pace()
 }
 
-// beginStream marks the point from which the request cannot be sent again.
-func (r *request) beginStream() {
+// beginStream marks the point from which the request cannot be sent again, nor its work be replayed.
+func (r *request) beginStream(why replay.Result) {
+	r.obey(r.work.Unprotect(why))
 	if r.stage != streaming {
 		r.history.Streamed = true
 		r.enter(streaming)
@@ -51,22 +51,23 @@ func (r *request) pace() {
 
 // resume goes on after the client has taken a backlog.
 func (r *request) resume() {
-	switch {
-	case r.stage == streaming && r.client.peerGone(): // a broken socket drops its backlog, which looks like reading
-		r.upstream.interrupt(errClientGone)
-	case r.stage == streaming:
-		if r.askedAt = r.router.loop.Now(); r.pieces != nil {
-			r.pieces.behindSince = 0
-		}
-		r.upstream.readOn()
-	case r.hello != nil && r.hello.backlogged:
-		r.hello.backlogged = false
-		r.awaitChange()
-	case len(r.children) > 0: // one that writes to the client has no siblings
-		r.children[0].resume()
-	case r.script != nil:
-		r.advance()
+	if r.delegate != nil {
+		r.delegate.resume()
+		return
 	}
+	if r.stage != streaming {
+		return
+	}
+	r.client.checkPeer()
+	if r.client.gone { // a broken socket drops its backlog, which looks like reading
+		r.upstream.interrupt(errClientGone)
+		return
+	}
+	r.askedAt = r.router.loop.Now()
+	if r.pieces != nil {
+		r.pieces.behindSince = 0
+	}
+	r.upstream.readOn()
 }
 
 // readOn lets the next reply in, unless an earlier one is still on its way to the client.

@@ -70,7 +70,7 @@ func (u *upstream) connected(conn transport.Conn, hello []byte) transport.Handle
 	u.process = route.ProcessOf(&server)
 	u.member.Progress.Reconnect(reads.PositionOf(&server))
 	u.cancelDial()
-	u.router.catchUp() // the handshake may have shown that the server has another role
+	u.router.adoptLatest() // the handshake may have shown that the server has another role
 	if u.closed {
 		conn.Close()
 	} else {
@@ -93,7 +93,7 @@ func (u *upstream) dialFailed(cause error) {
 	if errors.Is(cause, auth.ErrRejected) && u.user.Account != nil {
 		u.router.cluster.Directory.Recheck(u.router.index, u.user.Name)
 	}
-	u.router.catchUp()
+	u.router.adoptLatest()
 	u.slot.DialFailed(cause)
 }
 
@@ -138,7 +138,7 @@ func (u *upstream) parse(reply *command.Reply, header opmsg.Header, message []by
 	if err := reply.Parse(message); err != nil {
 		return fmt.Errorf("the server's reply is damaged: %w", err)
 	}
-	if reply.Streams() && (!u.request.cmd.MayStream() || u.request.cmd.Unacknowledged() || u.request.client == nil) {
+	if reply.Streams() && (!u.request.cmd.MayStream() || u.request.cmd.Unacknowledged() || u.request.origin.kind == housekeeping) {
 		return errUnasked
 	}
 	return nil
@@ -162,20 +162,30 @@ func (u *upstream) Ended(cause error) {
 		return
 	}
 	if u.process.Mongos || !errors.Is(cause, transport.ErrCutOff) { // a mongod that has begun to answer has done its work
-		r.history.Unanswered = append(r.history.Unanswered, u.process)
+		r.noteUnanswered(u)
 	}
 	r.contain(func() {
-		if errors.Is(cause, panics.Err) || r.report(u, sdam.AppError{Err: cause}) {
+		if !errors.Is(cause, panics.Err) {
+			u.report(sdam.AppError{Err: cause})
+		}
+		if !r.panicked { // through a sibling that the new view has run
 			r.handleFailure(route.Unknown, fmt.Errorf("lost the connection to %s: %w", u.member.Address, cause))
 		}
 	})
+}
+
+// report tells discovery of an error, and adopts the result. That runs other requests.
+func (u *upstream) report(e sdam.AppError) {
+	e.Address, e.Generation, e.Phase = u.member.Address, u.slot.Generation, sdam.Established
+	u.member.Deployment.Topology.ReportError(e)
+	u.router.adoptLatest()
 }
 
 // interrupt closes a connection in use, for a reason that is no news to discovery.
 func (u *upstream) interrupt(cause error) {
 	r := u.detachRequest()
 	u.Close(cause)
-	r.history.Unanswered = append(r.history.Unanswered, u.process)
+	r.noteUnanswered(u)
 	r.contain(func() {
 		r.handleFailure(route.Unknown, fmt.Errorf("closed the connection to %s: %w", u.member.Address, cause))
 	})
@@ -210,3 +220,6 @@ func (u *upstream) Attach(loop int) {
 	u.router = u.router.cluster.Routers[loop].(*Router)
 	u.conn.Attach(u.router.loop)
 }
+
+// writing reports whether some of the request has yet to leave.
+func (u *upstream) writing() bool { return u.compressing || u.conn.Backlogged() }

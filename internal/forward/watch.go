@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/pool"
 	"github.com/mongoroute/mongoroute/internal/route"
 )
@@ -20,6 +21,9 @@ const (
 	// on there, as it does when a direct client leaves.
 	abandonedReadTime  = 50 * time.Millisecond
 	abandonedWriteTime = 250 * time.Millisecond
+	// After so long at a server, a request gives up its message if another is starved
+	// of memory. A direct client's driver has the only copy too.
+	shedAfter = 2 * time.Second
 )
 
 var errSocketTimeout = errors.New("no reply within socketTimeoutMS")
@@ -28,7 +32,8 @@ var errSocketTimeout = errors.New("no reply within socketTimeoutMS")
 func (rt *Router) watch(r *request) {
 	r.sentAt = r.now()
 	r.askedAt = r.sentAt
-	if rt.sent.PushBack(&r.node); !rt.watching {
+	rt.sent.PushBack(&r.node)
+	if !rt.watching {
 		rt.scheduleCheck()
 	}
 }
@@ -42,10 +47,12 @@ func (rt *Router) scheduleCheck() {
 }
 
 func (rt *Router) checkSent() {
-	if rt.watching = false; rt.sent.Len() == 0 {
+	rt.watching = false
+	if rt.sent.Len() == 0 {
 		return
 	}
-	if rt.scheduleCheck(); !rt.adapting {
+	rt.scheduleCheck()
+	if !rt.adapting {
 		rt.adaptPools()
 	}
 	now, stallTime := rt.loop.Now(), rt.view.Config.StallTime()
@@ -69,19 +76,22 @@ func (r *request) check(now, stallTime time.Duration) {
 	if r.cmd.Controls { // no cap may shut the way out
 		stallTime = cmp.Or(stallTime, config.DefaultStallTime)
 	}
-	if age >= suspiciousAge && r.watchesMember(r.server) {
-		r.router.checkAlive(r.member, r.server, r.user, age)
+	if age >= shedAfter && !u.writing() && r.message.Needed(now) {
+		r.cmd.Detach()
+		r.message.Release()
+		r.message = buffer.Ref{}
 	}
-	switch r.shedMessage(now); {
-	case r.leavesSilentMember(now):
-		r.leaveMember()
-	case r.abandoned && age >= r.abandonedTime() && !u.writing():
+	r.fresh.watch(now)
+	switch {
+	case r.fresh.shouldLeave(now):
+		r.fresh.leave()
+	case r.abandoned && age >= abandonedTime(r.history.Class) && !u.writing():
 		u.interrupt(errClientGone)
-	case r.overdue(now):
-		r.endOverdue()
-	case r.blocksOthers(now):
+	case r.rules.overdue(now):
+		r.cancel(byTimeLimit, func(error) {})
+	case r.pieces.blocksOthers(now):
 		u.interrupt(errStalledReader)
-	case r.ahead && age >= r.cmd.MaxTime+probeTimeout: // its connection may be half open, and no other probe goes until it ends
+	case r.origin.urgent && age >= r.cmd.MaxTime+probeTimeout: // its connection may be half open, and no other probe goes until it ends
 		r.history.Spent = true
 		u.interrupt(errUnresponsive)
 	case timeout != 0 && r.askedAt != 0 && now-r.askedAt >= timeout:
@@ -92,8 +102,8 @@ func (r *request) check(now, stallTime time.Duration) {
 	}
 }
 
-func (r *request) abandonedTime() time.Duration {
-	if class := r.history.Class; class == route.Read || class == route.GetMore {
+func abandonedTime(class route.Class) time.Duration {
+	if class == route.Read || class == route.GetMore {
 		return abandonedReadTime
 	}
 	return abandonedWriteTime

@@ -1,10 +1,7 @@
 package forward
 
 import (
-	"time"
-
 	"github.com/mongoroute/mongoroute/internal/ops/status"
-	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/replay"
 	"github.com/mongoroute/mongoroute/internal/route"
@@ -12,74 +9,76 @@ import (
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
-// wraps takes over a write that no number can protect, if a transaction can. Its primary is known.
-func (r *request) wraps(primary *sdam.Server) bool {
-	rt := r.router
-	if r.history.Class != route.OtherWrite || !rt.replaying().Writes || r.shape == nil || primary.Type != sdam.RSPrimary || r.notWrapped != "" {
-		return false
-	}
+// wrapping protects a write that can have no number, with replay on.
+type wrapping struct {
+	r     *request
+	plain replay.Result // why it runs unprotected, once that is decided
+	tries int           // that failovers have cut off
+}
+
+// applies reports whether the request is such a write, and about to go to a primary.
+func (w *wrapping) applies(server *sdam.Server) bool {
+	r := w.r
+	return r.history.Class == route.OtherWrite && r.router.sessions.Replaying().Writes && r.origin.isClients() && server.Type == sdam.RSPrimary &&
+		w.plain == "" && (r.cmd.WritesMany() || r.cmd.BuildsIndexes())
+}
+
+// protect takes the request on, whose primary is at index.
+func (w *wrapping) protect(index int) {
+	r := w.r
 	switch {
-	case r.cmd.Is("createIndexes") && r.cmd.Ordinary() && !r.cmd.HasTxnNumber:
+	case r.cmd.BuildsIndexes():
 		r.history.Class = route.IndexBuild
-		return false
-	case !r.cmd.WritesMany():
-		return false
+		r.acquire(index)
 	case !r.cmd.Wrappable() || len(r.message.B)+editRoom > opmsg.MaxMessageSize:
-		r.runPlainly(replay.Unsuitable)
-		return false
-	case r.waitedForServer && !r.outlivesClient && r.client.peerGone(): // it may have written something newer since
+		w.giveUp(replay.Unsuitable)
+		r.acquire(index)
+	case r.leftWhileWaiting():
 		r.finish()
-		return true
+	default:
+		w.runInTransaction()
 	}
-	sessions := &r.user.Sessions[rt.index]
-	number := sessions.Take()
-	r.keepSessionAlive()
+}
+
+func (w *wrapping) runInTransaction() {
+	r, rt := w.r, w.r.router
+	number := rt.takeNumber(r.user, r.cmd.Session)
 	write, first := replay.Wrap(&r.cmd, r.message.B, number, rt.view.Config.Replay.MaxWriteTime, r.timeLeft)
-	r.runReplay(write, first, func() {
-		sessions.Return(number, !write.Reusable)
-		r.afterWrap(write)
+	r.followUp(write, first, func() {
+		r.user.Sessions[rt.index].Return(number, !write.Reusable || r.number.retired)
+		w.ended(write)
 	})
-	return true
 }
 
-// timeLeft returns what the client's maxTimeMS and a rule's maxTime leave, or 0 if there is neither.
-func (r *request) timeLeft() time.Duration {
-	if r.cmd.MaxTime == 0 {
-		return r.maxTime
-	}
-	return earliest(max(r.deadline()-r.router.loop.Now(), time.Millisecond), r.maxTime)
+func (w *wrapping) giveUp(why replay.Result) {
+	w.plain = why
+	w.r.router.countReplay(replay.Unprotected(replay.OfWrite, why))
 }
 
-func (r *request) runPlainly(why replay.Result) {
-	r.notWrapped = why
-	r.router.countUnprotected(ofWrite, why)
-}
-
-func (r *request) afterWrap(write *replay.Write) {
+func (w *wrapping) ended(write *replay.Write) {
+	r := w.r
 	switch {
 	case write.Answer != nil:
-		if write.Repeated || r.replays > 0 {
-			r.router.countReplay(ofWrite, replay.Replayed)
+		if write.Repeated || w.tries > 0 {
+			r.router.countReplay(replay.Outcome(replay.OfWrite, replay.Replayed))
 		}
-		if bsonwalk.Lookup(write.Answer, "writeConcernError").Present() {
-			r.stats.outcome = status.ServerError
-		}
-		r.answer(write.Answer)
+		r.stats.reply(write.Answer, route.Answered)
+		r.answer(write.Answer.Body)
 	case write.Error != nil:
-		if r.cancelled {
-			r.failedFor(status.Operator)
+		if r.cancelled != notCancelled {
+			r.stats.fail(status.Operator)
 		}
 		r.reject(write.Error)
-	case r.cancelled:
+	case r.cancelled != notCancelled:
 		r.rejectCancelled()
-	case write.Again && r.replays+1 >= maxReplays:
-		r.router.countReplay(ofWrite, replay.Interrupted)
+	case write.Again && w.tries+1 >= replay.MaxReplays:
+		r.router.countReplay(replay.Outcome(replay.OfWrite, replay.Interrupted))
 		r.fail(command.HostUnreachable, "failovers have cut the write off three times")
 	case write.Again:
-		r.replays++
+		w.tries++
 		r.startOver()
 	default:
-		r.runPlainly(write.Plain)
+		w.giveUp(write.Plain)
 		r.startOver()
 	}
 }

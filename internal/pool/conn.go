@@ -83,7 +83,8 @@ func (c *Conn) Release() {
 		return
 	}
 	s := c.shard
-	if c.returnPermit(true); s.stale(c) {
+	c.returnPermit(true)
+	if s.stale(c) {
 		c.close(ErrCleared)
 	} else {
 		s.place(c)
@@ -133,9 +134,9 @@ func (c *Conn) Needed() bool {
 	m := c.shard.pool.member
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	own := c.permit.flow.queue
+	home := c.permit.flow.queue
 	for q := range m.queues.All() {
-		if m.limits.Load().Total > 0 || !c.permit.stalled && q.pool == own.pool && q.lane == own.lane {
+		if m.limits.Load().Total > 0 || !c.permit.stalled && q.pool == home.pool && q.lane == home.lane {
 			return true
 		}
 	}

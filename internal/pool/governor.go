@@ -75,7 +75,8 @@ func (g *governor) settle(o observation, least int) {
 	if o.rate > otherWork*g.usual || otherWork*o.rate < g.usual { // the failed trials say nothing of it
 		g.usual, g.untilDown, g.failedDown = o.rate, 2, 0
 	}
-	switch g.usual += (o.rate - g.usual) / 3; {
+	g.usual += (o.rate - g.usual) / 3
+	switch {
 	case g.limit != 0 && g.untilUp <= 0:
 		g.try(+1, 2*g.limit)
 	case g.untilDown <= 0 && (g.limit != 0 || o.atServer > o.rate*shortQueue.Seconds()):

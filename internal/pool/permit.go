@@ -23,9 +23,9 @@ type Claim struct {
 	// or the wait of a cursor that has had no data lately.
 	MayBlock bool
 	App      string
-	// Own marks a request of the proxy's. No place is kept for those, so they take none from a lone application.
-	Own   bool
-	Since time.Duration // orders the claims of one application
+	// Housekeeping marks a request of the proxy's. No place is kept for those, so they take none from a lone application.
+	Housekeeping bool
+	Since        time.Duration // orders the claims of one application
 }
 
 // app is one application of one user.
@@ -57,7 +57,8 @@ type permit struct {
 type usage struct{ all, mayBlock int }
 
 func (u *usage) add(q *queue, n int) {
-	if u.all += n; q.mayBlock {
+	u.all += n
+	if q.mayBlock {
 		u.mayBlock += n
 	}
 }
@@ -110,8 +111,8 @@ func (m *Member) withinTotal(f *flow, total int) bool {
 
 // flowFor returns the flow in which a claim gets its permit or waits for it.
 func (p *pool) flowFor(claim *Claim) *flow {
-	a := p.own
-	if !claim.Own {
+	a := p.housekeeping
+	if !claim.Housekeeping {
 		a = p.appNamed(claim.App)
 	}
 	a.requests++
@@ -149,7 +150,8 @@ func (p *pool) newApp(name string) *app {
 
 // endRequest undoes flowFor.
 func (p *pool) endRequest(a *app) {
-	if a.requests--; a.requests == 0 && a != p.own && (len(p.apps) > maxRememberedApps || p.closed.Load()) {
+	a.requests--
+	if a.requests == 0 && a != p.housekeeping && (len(p.apps) > maxRememberedApps || p.closed.Load()) {
 		p.forget(a)
 	}
 }
@@ -194,7 +196,8 @@ func (t *permit) count(n int) {
 		p.stalled += n
 		return
 	}
-	if p.permits[q.lane].add(q, n); q.isForReads() {
+	p.permits[q.lane].add(q, n)
+	if q.isForReads() {
 		p.member.reads.count(n)
 	}
 }

@@ -31,10 +31,12 @@ func (f *flow) enqueue(w *Waiter) {
 		f.waiters = make([]list.List[*Waiter], len(q.pool.shards))
 	}
 	f.waiters[w.shard.index].Insert(&w.turn, earlier)
-	if f.waiting++; f.waiting > 1 {
+	f.waiting++
+	if f.waiting > 1 {
 		return
 	}
-	if q.flows.PushBack(&f.node); q.flows.Len() == 1 {
+	q.flows.PushBack(&f.node)
+	if q.flows.Len() == 1 {
 		q.pool.member.queues.PushBack(&q.node)
 	}
 }
@@ -43,10 +45,12 @@ func earlier(a, b *Waiter) bool { return a.since < b.since }
 
 func (f *flow) dequeue(w *Waiter) {
 	w.turn.Remove()
-	if f.waiting--; f.waiting > 0 {
+	f.waiting--
+	if f.waiting > 0 {
 		return
 	}
-	if f.node.Remove(); f.queue.flows.Len() == 0 {
+	f.node.Remove()
+	if f.queue.flows.Len() == 0 {
 		f.queue.node.Remove()
 	}
 }
@@ -110,11 +114,13 @@ func (m *Member) admitWaiters(from *Shard, serves bool) {
 			return
 		}
 		f := w.flow
-		if f.dequeue(w); f.waiting > 0 {
+		f.dequeue(w)
+		if f.waiting > 0 {
 			f.node.Remove()
 			f.queue.flows.PushBack(&f.node)
 		}
-		if w.admit(); serves && w.shard == from {
+		w.admit()
+		if serves && w.shard == from {
 			from.awaitConn(w)
 		} else {
 			w.shard.admitted.PushBack(&w.turn)

@@ -46,7 +46,8 @@ func (m *Member) Adapt(now time.Duration) (soon bool) {
 	if elapsed := now - c.since; elapsed >= Period {
 		// Whichever is less has none of the reads that a change of the limit has let in or out.
 		o := observation{float64(min(c.began, c.ended)) / elapsed.Seconds(), float64(c.seen) / float64(max(c.ended, 1)), c.queued}
-		if c.step(o, least); !m.limits.Load().Adaptive {
+		c.step(o, least)
+		if !m.limits.Load().Adaptive {
 			c.governor = governor{}
 		}
 		*c = readCounts{governor: c.governor, atServer: c.atServer, since: now}

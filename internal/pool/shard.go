@@ -166,7 +166,8 @@ func (s *Shard) place(c *Conn) {
 
 func (s *Shard) makeIdle(c *Conn) {
 	c.state, c.idleSince, c.fresh = idle, 0, false
-	if s.idle = append(s.idle, c); len(s.idle) == 1 {
+	s.idle = append(s.idle, c)
+	if len(s.idle) == 1 {
 		s.spare.Store(true)
 	}
 	if s.pool.waitingShards.Load() > 0 {

@@ -72,12 +72,12 @@ func TestTheProxysOwnRequestsTakeNoPlaceFromALoneApplicationButGoFirst(t *testin
 	for _, limits := range []Limits{{Max: [lanes]int{20}}, {Total: 24}} {
 		alone := len(holders(newWorld(t, 2, limits, 1).flood(50, 1, Claim{App: "lone"})))
 		w := newWorld(t, 2, limits, 1)
-		w.gets(1, Claim{Own: true})
+		w.gets(1, Claim{Housekeeping: true})
 		lone := w.flood(50, 1, Claim{App: "lone"})
 		if n := len(holders(lone)); n != alone {
 			t.Errorf("%+v: it has %d places, and %d without the proxy's request", limits, n, alone)
 		}
-		own := w.ask(0, 1, 1, Claim{Own: true})
+		own := w.ask(0, 1, 1, Claim{Housekeeping: true})
 		if w.release(lone[0]); own.conn == nil {
 			t.Fatalf("%+v: the first free connection did not go to the proxy's request", limits)
 		}

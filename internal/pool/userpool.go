@@ -13,11 +13,11 @@ type pool struct {
 	shards []*Shard
 
 	// Guarded by member.mu.
-	apps    map[string]*app
-	own     *app // the proxy itself, which is not among apps
-	queues  [lanes][2]queue
-	permits [lanes]usage // without the stalled
-	stalled int
+	apps         map[string]*app
+	housekeeping *app // the proxy itself, which is not among apps
+	queues       [lanes][2]queue
+	permits      [lanes]usage // without the stalled
+	stalled      int
 
 	// Written under member.mu. A connection counts as open from the start of its dial.
 	open, connecting atomic.Int32
@@ -38,7 +38,7 @@ func newPool(m *Member, user User) *pool {
 			q.pool, q.lane, q.mayBlock, q.node.Value = p, lane, kind == 1, q
 		}
 	}
-	p.own = p.newApp("")
+	p.housekeeping = p.newApp("")
 	return p
 }
 
@@ -124,7 +124,8 @@ func (p *pool) sweep(now time.Duration) (surplus, overTotal int) {
 	m, limits := p.member, p.member.limits.Load()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if p.sweepApps(now); limits.Total > 0 {
+	p.sweepApps(now)
+	if limits.Total > 0 {
 		overTotal = m.open - limits.Total
 	}
 	return -p.room(limits), overTotal

@@ -47,7 +47,8 @@ func (s *Shard) Borrow(claim Claim, w *Waiter, b Borrower) *Conn {
 		return c
 	}
 	w.borrower, w.shard, w.since, w.flow, w.node.Value, w.turn.Value = b, s, claim.Since, f, w, w
-	if s.waiters.PushBack(&w.node); admitted {
+	s.waiters.PushBack(&w.node)
+	if admitted {
 		w.admit()
 		s.awaitConn(w)
 	} else {
@@ -64,7 +65,8 @@ func (s *Shard) Borrow(claim Claim, w *Waiter, b Borrower) *Conn {
 
 // admit gives w its permit, under Member.mu.
 func (w *Waiter) admit() {
-	if w.permit = w.flow.take(); w.flow.permits > fewPermits {
+	w.permit = w.flow.take()
+	if w.flow.permits > fewPermits {
 		w.since += floodDelay
 	}
 }

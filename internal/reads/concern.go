@@ -31,14 +31,11 @@ func (d *DefaultConcern) Level() Level {
 // Forget is for the time in which nobody asks.
 func (d *DefaultConcern) Forget() { d.local.Store(false) }
 
-// Ask reports whether to send getDefaultRWConcern now.
-func (d *DefaultConcern) Ask(now time.Duration) bool {
-	if d.asking || now < d.due {
-		return false
-	}
-	d.asking = true
-	return true
-}
+// Due reports whether to send getDefaultRWConcern now.
+func (d *DefaultConcern) Due(now time.Duration) bool { return !d.asking && now >= d.due }
+
+// Asking notes that it has been sent.
+func (d *DefaultConcern) Asking() { d.asking = true }
 
 // Take takes the answer, and reports whether the proxy's account has newly been refused.
 func (d *DefaultConcern) Take(reply *command.Reply, now time.Duration) (refused bool) {

@@ -6,6 +6,7 @@ package reads
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
@@ -131,4 +132,10 @@ func (p *Progress) Raise(seen Position, level Level) {
 	for i := Local; i <= level && seen.Term == p.term.Load(); i++ {
 		p.visible[i].Store(max(p.visible[i].Load(), uint64(seen.At)))
 	}
+}
+
+// Freshness is what a read asks of a secondary, beyond its read preference.
+type Freshness struct {
+	ReadYourWrites bool
+	MaxLag         time.Duration // 0 for any
 }

@@ -162,11 +162,13 @@ func TestTheDefaultConcernIsMajorityUnlessKnownToBeLess(t *testing.T) {
 		if err = errors.Join(err, reply.ParseBody(body)); err != nil {
 			t.Fatal(err)
 		}
-		if !d.Ask(now) || d.Ask(now) {
+		due := d.Due(now)
+		d.Asking()
+		if !due || d.Due(now) {
 			t.Errorf("%d: want one question at a time", i)
 		}
 		warns := d.Take(&reply, now)
-		if now += c.next; d.Level() != c.level || warns != c.warns || d.Ask(now-1) {
+		if now += c.next; d.Level() != c.level || warns != c.warns || d.Due(now-1) {
 			t.Errorf("%d: level %d, warning %v, or an early question", i, d.Level(), warns)
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 )
 
-// Collection tells a collection or a view from any other that has had its name. Zero is unknown.
-type Collection uint64
+// Collections tells a collection or a view from any other that has had its name. Zero is unknown.
+type Collections uint64
 
 // maxViews is how deep a server lets views be nested.
 const maxViews = 20
@@ -27,6 +27,9 @@ func NewLookUp(query *command.Request) *LookUp {
 	return &LookUp{db: string(query.DB), name: string(query.Collection()), api: query.APIFields()}
 }
 
+// Key is the same for all that would find the same.
+func (l *LookUp) Key() string { return l.db + "." + l.name }
+
 // Command returns the next one to run.
 func (l *LookUp) Command() []byte {
 	b := bsoncore.NewDocumentBuilder().AppendInt32("listCollections", 1).StartDocument("filter").AppendString("name", l.name).FinishDocument()
@@ -34,14 +37,15 @@ func (l *LookUp) Command() []byte {
 }
 
 // Take reads its reply.
-func (l *LookUp) Take(reply []byte) (_ Collection, done bool) {
+func (l *LookUp) Take(reply []byte) (_ Collections, done bool) {
 	entries, _ := command.Listed(reply)
-	if l.depth++; len(entries) != 1 || l.depth > maxViews {
+	l.depth++
+	if len(entries) != 1 || l.depth > maxViews {
 		return 0, true
 	}
 	if id := bsonwalk.Lookup(bsonwalk.Lookup(entries[0], "info").Document(), "uuid").Binary(); id != nil {
 		l.digest.add(id)
-		return Collection(l.digest | 1), true
+		return Collections(l.digest | 1), true
 	}
 	options := bsonwalk.Lookup(entries[0], "options").Document()
 	l.digest.add(options)

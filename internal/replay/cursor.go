@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
@@ -12,29 +11,14 @@ import (
 	"github.com/mongoroute/mongoroute/internal/protocol/script"
 )
 
-// Cursor is a query, and how much of its result the client has been given.
-type Cursor struct {
-	log
-	query      []byte // guarded by mu, as is collection
-	collection Collection
+// Query is a cursor's, with how much of its result the client has been given.
+type Query struct {
+	// Collections says what it read when it began.
+	Collections Collections
 
-	// Session is the one that each getMore must name.
-	Session [16]byte
-	// Home is the process that has the cursor.
-	Home      Process
+	body      []byte
 	delivered int64
 	digest    digest
-}
-
-// Process tells a member that has restarted from one that has not.
-type Process struct {
-	ID         bson.ObjectID // zero before MongoDB 4.4
-	Generation uint64        // of its pool, which must do there
-}
-
-// Replaced reports whether now is another process.
-func (p Process) Replaced(now Process) bool {
-	return now.ID != p.ID || p.ID.IsZero() && now.Generation != p.Generation
 }
 
 // SuitsCursor reports whether a request's cursor could be opened again.
@@ -46,17 +30,15 @@ func SuitsCursor(r *command.Request) bool {
 		!r.Tailable && !r.InTransaction && !r.Controls && r.Ordinary()
 }
 
-// NewCursor takes a query's body, as it was sent, and its first batch. A cursor over the limits has Ended at once.
-func NewCursor(budget *Budget, limits Limits, query []byte, first *command.Reply) *Cursor {
-	c := &Cursor{Session: command.SessionOf(query)}
-	c.open(budget)
-	if why := c.reserve(len(query), limits); why != "" {
-		c.end(why)
-		return c
+// NewQuery takes a request and its first batch, and shares no memory with them.
+func NewQuery(r *command.Request, first *command.Reply) Query {
+	body := []byte(r.Body)
+	if r.DefaultPreference != nil {
+		body = command.With(body, bsoncore.AppendDocumentElement(nil, "$readPreference", r.DefaultPreference))
 	}
-	c.query = reopening(query, first)
-	c.Record(first)
-	return c
+	q := Query{body: reopening(body, first)}
+	q.Record(first)
+	return q
 }
 
 // reopening returns the query with an empty first batch, and at the time of the snapshot that it has read, if any.
@@ -75,25 +57,7 @@ func reopening(query []byte, first *command.Reply) []byte {
 }
 
 // Record adds a batch that the client is given.
-func (c *Cursor) Record(reply *command.Reply) { c.delivered += c.digest.addDocuments(reply.Batch()) }
-
-// End stops protecting the cursor, and reports whether it was. c may be nil.
-func (c *Cursor) End(why Result) bool {
-	if c == nil {
-		return false
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.query = nil
-	return c.end(why)
-}
-
-// SetCollection says what the query's collection was when it began.
-func (c *Cursor) SetCollection(collection Collection) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.collection = collection
-}
+func (q *Query) Record(reply *command.Reply) { q.delivered += q.digest.addDocuments(reply.Batch()) }
 
 // Reopen is the script that runs a cursor's query again, and reads past what the client has.
 type Reopen struct {
@@ -102,27 +66,18 @@ type Reopen struct {
 	Server string
 	ID     int64
 
-	cursor     *Cursor
-	query      command.Request
-	collection Collection
-	lookUp     *LookUp // nil unless its command is running
-	maxTime    time.Duration
-	read       int64
-	digest     digest
+	told    Query
+	query   command.Request
+	lookUp  *LookUp // nil unless its command is running
+	maxTime time.Duration
+	ended   func() Result
+	read    int64
+	digest  digest
 }
 
-// Replay starts the query again, unless the result says why not. maxTime bounds the reading.
-func (c *Cursor) Replay(maxTime time.Duration) (*Reopen, script.Step) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	r := &Reopen{Result: c.ended, cursor: c, collection: c.collection, maxTime: maxTime}
-	if r.Result == "" && c.collection == 0 {
-		r.Result = UnknownCollection
-	}
-	if r.Result != "" {
-		return r, script.Step{}
-	}
-	step := script.Own("", c.query)
+// NewReopen starts the query again. maxTime bounds the reading, and it stops as soon as ended returns a reason.
+func NewReopen(told Query, maxTime time.Duration, ended func() Result) (*Reopen, script.Step) {
+	r, step := &Reopen{told: told, maxTime: maxTime, ended: ended}, script.Send("", told.body)
 	_ = r.query.Parse(slices.Clone(step.Commands[0].Message)) // it has been parsed before
 	return r, step
 }
@@ -144,20 +99,22 @@ func (r *Reopen) Continue(result script.Result) script.Step {
 		return r.checkCollection(result.Body)
 	}
 	r.ID, r.Server = reply.CursorID, result.Server
-	if r.read += r.digest.addDocuments(reply.Batch()); opened {
+	r.read += r.digest.addDocuments(reply.Batch())
+	if opened {
 		return r.readOn()
 	}
 	r.lookUp = NewLookUp(&r.query) // after the query, whose cursor dies with its collection
-	step := script.Own(r.Server, r.lookUp.Command())
+	step := script.Send(r.Server, r.lookUp.Command())
 	step.Limit = r.maxTime
 	return step
 }
 
 func (r *Reopen) checkCollection(reply []byte) script.Step {
-	switch collection, done := r.lookUp.Take(reply); {
+	collections, done := r.lookUp.Take(reply)
+	switch {
 	case !done:
-		return script.Own(r.Server, r.lookUp.Command())
-	case collection != r.collection:
+		return script.Send(r.Server, r.lookUp.Command())
+	case collections != r.told.Collections:
 		return r.giveUp(Changed)
 	}
 	r.lookUp = nil
@@ -166,13 +123,13 @@ func (r *Reopen) checkCollection(reply []byte) script.Step {
 
 // readOn asks for no more than the client has had, so that the next batch is the client's own.
 func (r *Reopen) readOn() script.Step {
-	left := r.cursor.delivered - r.read
-	switch ended := r.cursor.Ended(); {
+	left := r.told.delivered - r.read
+	switch ended := r.ended(); {
 	case ended != "":
 		return r.giveUp(ended)
 	case left > 0 && r.ID != 0:
-		return script.Own(r.Server, r.query.GetMore(r.ID, left))
-	case left != 0 || r.digest != r.cursor.digest:
+		return script.Send(r.Server, r.query.GetMore(r.ID, left))
+	case left != 0 || r.digest != r.told.digest:
 		return r.giveUp(Changed)
 	}
 	r.Result = Replayed
@@ -180,7 +137,8 @@ func (r *Reopen) readOn() script.Step {
 }
 
 func (r *Reopen) giveUp(why Result) script.Step {
-	if r.Result = why; r.ID == 0 || why == Interrupted && r.lookUp == nil { // a getMore that is cut off has its cursor killed already
+	r.Result = why
+	if r.ID == 0 || why == Interrupted && r.lookUp == nil { // a getMore that is cut off has its cursor killed already
 		return script.Step{}
 	}
 	return cleanUp(r.Server, command.KillCursor(r.query.DB, r.query.Collection(), r.ID, []byte(r.query.APIFields())))

@@ -24,7 +24,7 @@ func ForeignCommit(r *command.Request, message []byte, why string) (script.Scrip
 
 func abortOf(r *command.Request) script.Step {
 	number := command.Number{Session: r.Session, Transaction: r.TxnNumber}
-	return cleanUp("", command.EndTransaction("abortTransaction", number, []byte(r.APIFields()), command.WriteConcern(1)))
+	return cleanUp("", command.AbortTransaction(number, r.APIFields()))
 }
 
 // foreignStatement answers only after the abort, or a commit through the other instance could come first.
@@ -41,7 +41,8 @@ func (foreignStatement) Abandon() script.Step                 { return script.St
 func (s *foreignCommit) Continue(result script.Result) script.Step {
 	reply := result.Reply()
 	goesOn := s.aborted && reply.Clean() || !s.aborted && reply.Code == command.TransactionCommitted
-	switch s.aborted = true; {
+	s.aborted = true
+	switch {
 	case !goesOn:
 		return script.Step{Error: Undecided(s.why)}
 	case len(s.commits) == 0:
@@ -49,12 +50,12 @@ func (s *foreignCommit) Continue(result script.Result) script.Step {
 	}
 	next := s.commits[0]
 	s.commits = s.commits[1:]
-	return script.Run(script.Command{Message: next, Server: result.Server, Election: result.Election, Own: true}) // a later primary could be in the middle of a replay
+	return script.Run(script.Command{Message: next, Server: result.Server, Election: result.Election}) // a later primary could be in the middle of a replay
 }
 
 func (*foreignCommit) Abandon() script.Step { return script.Step{} }
 
 // Undecided returns the error for a commit that may or may not have happened. It has no label, and no driver repeats at its code.
 func Undecided(cause string) *command.Error {
-	return command.Errorf(command.Interrupted, "%s; %s", cause, command.OutcomeUnknown)
+	return command.Failed(command.Interrupted, cause, command.OutcomeUnknown)
 }

@@ -1,19 +1,29 @@
-// Package replay decides how work that a failover has cut off is run again, and checks that its
-// client could not tell: transactions, cursors, and writes that can have no number. When in doubt
-// it gives up. It has no I/O and no clock. A script belongs to its request's loop. Any loop may end
-// a Transaction or a Cursor, and the rest of either belongs to the request that has its Turn.
+// Package replay has the scripts that run again what a failover has cut off, and check that its client
+// could not tell: transactions, cursors, and writes that can have no number. When in doubt they give
+// up. It has no I/O and no clock. A script belongs to its request's loop. Package session says when one runs.
 package replay
 
 import (
 	"hash/maphash"
-	"sync"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/protocol/script"
-	"github.com/mongoroute/mongoroute/internal/rules"
+)
+
+// MaxReplays bounds those of one request, as its attempts are bounded.
+const MaxReplays = 3
+
+// Kind is the kind of work that is replayed. Metrics show the text.
+type Kind string
+
+// The kinds.
+const (
+	OfTransaction Kind = "transaction"
+	OfCursor      Kind = "cursor"
+	OfWrite       Kind = "write"
+	OfIndex       Kind = "index"
 )
 
 // Result says how a replay has ended, or why some work has no protection. Metrics show the text.
@@ -40,66 +50,27 @@ const (
 	Over Result = "over"
 )
 
-// Budget counts the bytes that a deployment's logs keep.
-type Budget struct{ used atomic.Int64 }
-
-// Used returns that count.
-func (b *Budget) Used() int64 { return b.used.Load() }
-
-// Limits bound one log, and all.
-type Limits struct{ Each, All int64 }
-
-// log is what a Transaction and a Cursor have in common: memory that is given back once, when protection ends.
-type log struct {
-	// Turn is for one request at a time, so that the log has the order that the server saw.
-	Turn rules.Limiter
-
-	mu     sync.Mutex
-	budget *Budget
-	bytes  int64
-	ended  Result
+// Tally is something for the counters. The zero value is nothing.
+type Tally struct {
+	Kind   Kind
+	Result Result
+	// Unprotected says that the work goes on, and no failover has cut it off.
+	Unprotected bool
 }
 
-const (
-	maxWaiting = 16
-	// overhead is about what a log, or an entry of one, takes beside its message.
-	overhead = 256
-)
-
-func (l *log) open(budget *Budget) {
-	l.budget = budget
-	l.Turn.Configure(rules.Limits{Concurrent: 1, Waiting: maxWaiting})
-}
-
-// reserve is called under mu.
-func (l *log) reserve(length int, limits Limits) Result {
-	n := int64(length + overhead)
-	switch {
-	case l.bytes+n > limits.Each:
-		return TooLarge
-	case l.budget.used.Add(n) > limits.All:
-		l.budget.used.Add(-n)
-		return NoMemory
+// Outcome returns the tally for work that a failover has cut off.
+func Outcome(kind Kind, result Result) Tally {
+	if result == "" || result == Over {
+		return Tally{}
 	}
-	l.bytes += n
-	return ""
+	return Tally{Kind: kind, Result: result}
 }
 
-// end is called under mu. It reports whether the work was protected until now.
-func (l *log) end(why Result) bool {
-	if l.ended != "" {
-		return false
-	}
-	l.budget.used.Add(-l.bytes)
-	l.ended, l.bytes = why, 0
-	return true
-}
-
-// Ended says why the work is no longer protected, or is empty.
-func (l *log) Ended() Result {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.ended
+// Unprotected returns the tally for work that loses its protection.
+func Unprotected(kind Kind, why Result) Tally {
+	t := Outcome(kind, why)
+	t.Unprotected = t.Result != ""
+	return t
 }
 
 // seed is secret, so that nobody can make two results with one digest.
@@ -125,9 +96,9 @@ func (d *digest) addDocuments(batch []byte) (count int64) {
 	return count
 }
 
-// cleanUp is script.Own for a command that runs even if the client has left.
+// cleanUp is script.Send for a command that runs even if the client has left.
 func cleanUp(server string, body []byte) script.Step {
-	step := script.Own(server, body)
+	step := script.Send(server, body)
 	step.Commands[0].OutlivesClient = true
 	return step
 }

@@ -13,7 +13,6 @@ import (
 )
 
 var (
-	roomy         = Limits{Each: 1 << 20, All: 1 << 20}
 	first, second = Primary{"a", bson.ObjectID{11: 1}}, Primary{"b", bson.ObjectID{11: 2}}
 )
 
@@ -77,56 +76,14 @@ const (
 	concernKO = "'writeConcernError': {'code': 64}"
 )
 
-func recorded(replies ...string) *Transaction {
-	t := NewTransaction(new(Budget), 0)
-	t.Begin(first.Election)
+func protected() Result { return "" }
+
+func recorded(replies ...string) (statements []Statement) {
 	for _, reply := range replies {
 		r, message := request("{'find': 'c'}")
-		t.Record(r, message, parse(body(reply)), roomy)
+		statements = append(statements, NewStatement(r, message, command.ReplyOf(body(reply))))
 	}
-	return t
-}
-
-func TestWhatBecomesOfATransactionsRequest(t *testing.T) {
-	settle := func(reply string) func(*Transaction) {
-		return func(x *Transaction) {
-			x.Commit()
-			x.Settle(parse(body(reply)), second.Election)
-		}
-	}
-	reelected := Primary{first.Address, bson.ObjectID{11: 3}}
-	for name, c := range map[string]struct {
-		before  func(*Transaction)
-		attempt Attempt
-		action  Action
-		why     Result
-	}{
-		"the same primary":                           {nil, Attempt{Primary: first}, Send, ""},
-		"cut off by the same primary":                {nil, Attempt{Primary: first, Failed: true}, Stay, ""},
-		"a new primary":                              {nil, Attempt{Primary: second}, Replay, ""},
-		"a first commit on a new primary":            {nil, Attempt{Primary: second, Commit: true}, Replay, ""},
-		"the same member, elected again":             {nil, Attempt{Primary: reelected}, Replay, ""},
-		"that member has not answered":               {func(x *Transaction) { x.Lose("a", false) }, Attempt{Primary: reelected}, GiveUp, Unanswered},
-		"another member has not answered":            {func(x *Transaction) { x.Lose("a", false) }, Attempt{Primary: second}, Replay, ""},
-		"a commit in doubt, where it may start late": {func(x *Transaction) { x.Lose("a", true); x.Commit() }, Attempt{Primary: reelected, Commit: true}, AbortFirst, Unanswered},
-		"too old":           {nil, Attempt{Primary: second, Now: time.Minute}, GiveUp, TooOld},
-		"unprotected":       {func(x *Transaction) { x.End(TooLarge) }, Attempt{Primary: second}, GiveUp, TooLarge},
-		"aborted":           {func(x *Transaction) { x.End(Over) }, Attempt{Primary: second, Commit: true}, Send, ""},
-		"a commit in doubt": {func(x *Transaction) { x.Commit() }, Attempt{Primary: second, Commit: true}, Send, ""},
-		"a failed statement beside such a commit": {func(x *Transaction) { x.Commit() }, Attempt{Primary: second, Failed: true}, GiveUp, Over},
-		"a commit that a majority denies":         {settle(noSuch), Attempt{Primary: second, Commit: true}, Replay, ""},
-		"a denial that lacks its majority":        {settle("{'ok': 0, 'code': 251, " + concernKO + "}"), Attempt{Primary: second, Commit: true}, Send, ""},
-		"a commit where a replay has stopped":     {func(x *Transaction) { x.Replay(second) }, Attempt{Primary: second, Commit: true}, GiveUp, Interrupted},
-		"a second election in the middle of one":  {func(x *Transaction) { x.Replay(second) }, Attempt{Primary: reelected, Commit: true}, Replay, ""},
-	} {
-		x := recorded(done)
-		if c.attempt.MaxAge = time.Minute; c.before != nil {
-			c.before(x)
-		}
-		if action, why := x.Decide(c.attempt); action != c.action || why != c.why {
-			t.Errorf("%s: got %d %q, want %d %q", name, action, why, c.action, c.why)
-		}
-	}
+	return statements
 }
 
 func TestARerunGoesOnOnlyIfTheClientCouldNotTell(t *testing.T) {
@@ -142,31 +99,11 @@ func TestARerunGoesOnOnlyIfTheClientCouldNotTell(t *testing.T) {
 		"{'ok': 0, 'code': 117}": Refused,
 		cutOff:                   Interrupted,
 	} {
-		x := recorded(done, told)
-		rerun, step := x.Replay(second)
+		rerun, step := NewRerun(recorded(done, told), second, protected)
 		got := play(rerun, step, from(second, done), from(second, reply))
-		if got != "find find end" || rerun.Result != want || x.Partial() != (want != Replayed) || rerun.Taken != (want == Refused) {
+		if got != "find find end" || rerun.Result != want || rerun.Taken != (want == Refused) {
 			t.Errorf("%s: sent %s, and ended as %+v", reply, got, rerun)
 		}
-	}
-}
-
-func TestALogGivesItsMemoryBackOnce(t *testing.T) {
-	var budget Budget
-	r, message := request("{'find': 'c'}")
-	one := int64(len(message) + overhead)
-	a, b := NewTransaction(&budget, 0), NewTransaction(&budget, 0)
-	for i, c := range []struct {
-		log  *Transaction
-		want Result
-		used int64
-	}{{a, "", 1}, {a, "", 2}, {b, "", 3}, {b, NoMemory, 2}, {b, "", 2}, {a, TooLarge, 0}} {
-		if got := c.log.Record(r, message, parse(body(done)), Limits{Each: 2 * one, All: 3 * one}); got != c.want || budget.Used() != c.used*one {
-			t.Errorf("statement %d: got %q and %d bytes", i, got, budget.Used())
-		}
-	}
-	if a.End(Over) || budget.Used() != 0 {
-		t.Errorf("a log has ended twice, and %d bytes are used", budget.Used())
 	}
 }
 
@@ -288,10 +225,9 @@ func TestACursorGoesOnOnlyAfterTheSameDocumentsOfTheSameCollection(t *testing.T)
 		"no right any more":  {[]script.Result{from(second, "{'ok': 0, 'code': 13}")}, "find end", Refused},
 	} {
 		query, _ := request("{'find': 'c', '$db': 'd'}")
-		cursor := NewCursor(new(Budget), roomy, query.Body, parse(batch("5", "{'a': 1}, {'a': 2}").Body))
-		collection, _ := NewLookUp(query).Take(same.Body)
-		cursor.SetCollection(collection)
-		reopen, step := cursor.Replay(time.Second)
+		told := NewQuery(query, command.ReplyOf(batch("5", "{'a': 1}, {'a': 2}").Body))
+		told.Collections, _ = NewLookUp(query).Take(same.Body)
+		reopen, step := NewReopen(told, time.Second, protected)
 		if got := play(reopen, step, c.results...); got != c.sent || reopen.Result != c.want {
 			t.Errorf("%s: sent %s, and ended as %s", name, got, reopen.Result)
 		}
@@ -314,5 +250,3 @@ func TestWhichCursorsAreKept(t *testing.T) {
 		}
 	}
 }
-
-func parse(body []byte) *command.Reply { return (&script.Result{Body: body}).Reply() }

@@ -2,7 +2,6 @@ package replay
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -17,7 +16,7 @@ import (
 // the commit, and a commit can be repeated. It makes one try.
 type Write struct {
 	// Once the script has ended, one of these is set.
-	Answer []byte         // for the client
+	Answer *command.Reply // for the client
 	Error  *command.Error // likewise
 	Again  bool           // nothing has happened, and the primary or its connection was lost
 	Plain  Result         // nothing has happened, and the write must run unprotected, for this reason
@@ -27,28 +26,26 @@ type Write struct {
 	// Repeated is set if the commit has met a failover.
 	Repeated bool
 
-	request  *command.Request
-	number   command.Number
-	timeLeft func() time.Duration
-	ownLimit bool // the statement's maxTimeMS is the proxy's, not the client's
-	next     func(script.Result, *command.Reply) script.Step
-	reply    []byte // to the statement
-	election bson.ObjectID
+	request     *command.Request
+	number      command.Number
+	timeLeft    func() time.Duration
+	proxysLimit bool // the statement's maxTimeMS is the proxy's, not the client's
+	next        func(script.Result, *command.Reply) script.Step
+	reply       []byte // to the statement
+	election    bson.ObjectID
 }
 
 // Wrap starts on a request that is Wrappable. timeLeft returns the client's own limit, or 0.
 func Wrap(r *command.Request, message []byte, n command.Number, maxTime time.Duration, timeLeft func() time.Duration) (*Write, script.Step) {
 	w := &Write{Reusable: true, request: r, number: n, timeLeft: timeLeft}
 	limit := timeLeft()
-	if w.ownLimit = limit == 0 || maxTime < limit; w.ownLimit {
+	w.proxysLimit = limit == 0 || maxTime < limit
+	if w.proxysLimit {
 		limit = maxTime
 	}
 	w.next = w.afterStatement
-	return w, script.Run(script.Command{Message: edited(r, message, &command.Edits{Number: n, MaxTime: limit, Wrap: true}), Own: true})
+	return w, script.Run(script.Command{Message: edited(r, message, &command.Edits{Number: n, MaxTime: limit, Wrap: true})})
 }
-
-// Session returns the one that the write runs in.
-func (w *Write) Session() [16]byte { return w.number.Session }
 
 // Continue takes each command's result.
 func (w *Write) Continue(result script.Result) script.Step {
@@ -70,28 +67,28 @@ func (w *Write) ending(name string, fields ...[]byte) []byte {
 
 func (w *Write) abort(then func(script.Result, *command.Reply) script.Step) script.Step {
 	w.next = then
-	return cleanUp("", w.ending("abortTransaction", command.WriteConcern(1)))
+	return cleanUp("", command.AbortTransaction(w.number, w.request.APIFields()))
 }
 
 func (w *Write) notRun(code command.Code, cause string) {
-	w.Error = command.Errorf(code, "%s; %s", cause, command.NotRun)
+	w.Error = command.Failed(code, cause, command.NotRun)
 }
 
 func (w *Write) afterStatement(result script.Result, reply *command.Reply) script.Step {
 	switch fault := reply.FirstFault(); {
 	case reply.Clean() && reply.CursorID == 0:
 		w.reply, w.election, w.next = slices.Clone(result.Body), result.Election, w.afterCommit
-		return script.Own("", w.ending("commitTransaction", w.request.Fields("writeConcern"), command.MaxTimeField(w.timeLeft())))
+		return script.Send("", w.ending("commitTransaction", w.request.Fields("writeConcern"), command.MaxTimeField(w.timeLeft())))
 	case reply.Clean(): // a bulkWrite's results do not fit one reply, and its cursor would end with the transaction
 		w.Plain = TooLarge
 	case result.Spent, fault.Code == command.Interrupted:
-		w.notRun(command.Interrupted, string(fault.Message))
-	case reply.Interrupted(), fault.Code == command.MaxTimeMSExpired && w.ownLimit && result.Moved: // an election may have taken its time
+		w.notRun(command.Interrupted, result.Cause)
+	case reply.Interrupted(), fault.Code == command.MaxTimeMSExpired && w.proxysLimit && result.Moved: // an election may have taken its time
 		w.Again = true
-	case fault.Code == command.MaxTimeMSExpired && w.ownLimit:
+	case fault.Code == command.MaxTimeMSExpired && w.proxysLimit:
 		w.Plain = TooSlow
 	case fault.Code == command.MaxTimeMSExpired:
-		w.notRun(fault.Code, string(fault.Message))
+		w.notRun(fault.Code, result.Cause)
 	default:
 		w.Plain = Refused
 	}
@@ -105,23 +102,23 @@ func (w *Write) afterCommit(result script.Result, reply *command.Reply) script.S
 	w.Repeated = result.Majority
 	switch {
 	case reply.OK:
-		w.Answer = committed(w.reply, reply, result.Election)
+		w.Answer = command.ReplyOf(committed(w.reply, reply, result.Election))
 		return script.Step{}
 	case reply.DeniesTransaction() && result.Majority:
 		return w.afterDenial(result, reply)
 	case reply.DeniesTransaction():
 		return w.askMajority(w.afterDenial)
 	case result.MayHaveRun || reply.Interrupted() || reply.Code == command.Interrupted || reply.Code == command.MaxTimeMSExpired:
-		return w.undecided(reply)
+		return w.undecided(result)
 	}
 	// The commit itself was refused, as for its write concern. A plain run says so in the usual way.
-	return w.abort(func(_ script.Result, abort *command.Reply) script.Step {
+	return w.abort(func(result script.Result, abort *command.Reply) script.Step {
 		if !abort.OK && abort.Code != command.NoSuchTransaction { // it may be open still, and the next command would commit it
-			return w.undecided(abort)
+			return w.undecided(result)
 		}
-		return w.askMajority(func(_ script.Result, reply *command.Reply) script.Step {
+		return w.askMajority(func(result script.Result, reply *command.Reply) script.Step {
 			if !reply.DeniesTransaction() {
-				return w.undecided(reply)
+				return w.undecided(result)
 			}
 			w.Plain = Refused
 			return script.Step{}
@@ -132,13 +129,13 @@ func (w *Write) afterCommit(result script.Result, reply *command.Reply) script.S
 // askMajority sends the commit again, since only a majority can say that there was none.
 func (w *Write) askMajority(then func(script.Result, *command.Reply) script.Step) script.Step {
 	w.next = then
-	return script.Own("", w.ending("commitTransaction", command.MajorityConcern()))
+	return script.Send("", w.ending("commitTransaction", command.MajorityConcern()))
 }
 
 func (w *Write) afterDenial(result script.Result, reply *command.Reply) script.Step {
 	switch {
 	case !reply.DeniesTransaction():
-		return w.undecided(reply)
+		return w.undecided(result)
 	case result.Election != w.election:
 		w.Again = true
 	default:
@@ -147,9 +144,10 @@ func (w *Write) afterDenial(result script.Result, reply *command.Reply) script.S
 	return script.Step{}
 }
 
-func (w *Write) undecided(reply *command.Reply) script.Step {
-	cause, _, _ := strings.Cut(strings.TrimPrefix(string(reply.FirstFault().Message), "mongoroute: "), "; the ")
-	if w.Error = Undecided("the write's commit failed: " + cause); reply.Code == command.MaxTimeMSExpired {
+func (w *Write) undecided(result script.Result) script.Step {
+	reply := result.Reply()
+	w.Error = Undecided("the write's commit failed: " + result.Cause)
+	if reply.Code == command.MaxTimeMSExpired {
 		w.Error.Code = reply.Code
 	}
 	w.Reusable = false

@@ -40,7 +40,8 @@ func (c *Clock) NeedsPrimary(r *command.Request) bool {
 
 // Adapt sets the edits for a request whose $clusterTime may be the old cluster's.
 func (c *Clock) Adapt(r *command.Request, edits *command.Edits) {
-	if _, edits.StripTime = c.unknownKey(r.Body); edits.StripTime && c.NeedsPrimary(r) {
+	_, edits.StripTime = c.unknownKey(r.Body)
+	if edits.StripTime && c.NeedsPrimary(r) {
 		edits.ReadPreference = primaryPreferred // a mongos chooses for itself
 	}
 }

@@ -1,8 +1,6 @@
 package route
 
 import (
-	"bytes"
-	"encoding/binary"
 	"maps"
 	"slices"
 
@@ -62,7 +60,8 @@ func (s *search) Continue(result script.Result) script.Step {
 	} else if reply.Code != command.CursorNotFound {
 		return script.Step{Pass: true}
 	}
-	switch s.servers = s.servers[1:]; {
+	s.servers = s.servers[1:]
+	switch {
 	case len(s.servers) > 0:
 		return s.ask()
 	case s.unreachable == "":
@@ -74,9 +73,15 @@ func (s *search) Continue(result script.Result) script.Step {
 
 func (*search) Abandon() script.Step { return script.Step{} }
 
+// CursorPlace is a cursor as its server knows it. That id is not its client's once it has been replayed.
+type CursorPlace struct {
+	Server string
+	ID     int64
+}
+
 // results merges the servers' replies about cursors.
 type results interface {
-	Add(ids []int64, body []byte)
+	Add(cursors command.CursorIDs, body []byte)
 	Gone(id int64) bool
 	Document(ids []int64) []byte
 }
@@ -84,28 +89,27 @@ type results interface {
 // kill is a killCursors or a releaseMemory that is split by server, and answered when all have.
 type kill struct {
 	ids     []int64
-	parts   [][]int64       // by command
-	aliases map[int64]int64 // the server's id, by the client's
+	parts   []command.CursorIDs // by command
 	running int
 	results results
-	gone    func(id int64)
+	gone    func(id, serverID int64)
 }
 
 // KillCursors returns the script for a killCursors, which calls gone for each
 // cursor that no server has any more. It returns nil if the request must go
 // whole: a server says best what is wrong with it, or its transaction says where to go.
-func KillCursors(r *command.Request, pins *Pins, d *sdam.Description, gone func(id int64)) (script.Script, script.Step) {
-	k := &kill{ids: r.CursorIDs(), gone: gone, aliases: map[int64]int64{}, results: new(command.KillResults)}
+func KillCursors(r *command.Request, placeOf func(id int64) CursorPlace, d *sdam.Description, gone func(id, serverID int64)) (script.Script, script.Step) {
+	k := &kill{ids: r.CursorIDs(), gone: gone, results: new(command.KillResults)}
 	if r.Is("releaseMemory") {
 		k.results = new(command.ReleaseResults)
 	}
-	byServer := serversOf(k.ids, r.InTransaction, pins, d)
+	byServer := serversOf(k.ids, r.InTransaction, placeOf, d)
 	if len(byServer) == 0 {
 		return nil, script.Step{}
 	}
 	var step script.Step
 	for _, server := range slices.Sorted(maps.Keys(byServer)) {
-		message := opmsg.AppendMsg(nil, 0, 0, 0, r.WithCursorIDs(k.serverIDs(byServer[server], pins)))
+		message := opmsg.AppendMsg(nil, 0, 0, 0, r.WithCursorIDs(slices.Sorted(maps.Keys(byServer[server]))))
 		step.Commands = append(step.Commands, script.Command{Message: message, Server: server, OutlivesClient: true})
 		k.parts = append(k.parts, byServer[server])
 	}
@@ -113,29 +117,24 @@ func KillCursors(r *command.Request, pins *Pins, d *sdam.Description, gone func(
 	return k, step
 }
 
-func (k *kill) serverIDs(ids []int64, pins *Pins) []int64 {
-	ids = slices.Clone(ids)
-	for i, id := range ids {
-		if pin, _ := pins.Cursors.Get(id); pin.ServerID != 0 {
-			ids[i], k.aliases[id] = pin.ServerID, pin.ServerID
+// serversOf sends an id whose place is not known to every member that might have it, except in a transaction.
+func serversOf(ids []int64, inTransaction bool, placeOf func(id int64) CursorPlace, d *sdam.Description) map[string]command.CursorIDs {
+	byServer := map[string]command.CursorIDs{}
+	add := func(server string, serverID, id int64) {
+		if byServer[server] == nil {
+			byServer[server] = command.CursorIDs{}
 		}
+		byServer[server][serverID] = id
 	}
-	return ids
-}
-
-// serversOf sends an id with no pin to every member that might have it, except in a transaction.
-func serversOf(ids []int64, inTransaction bool, pins *Pins, d *sdam.Description) map[string][]int64 {
-	byServer := map[string][]int64{}
 	for _, id := range ids {
-		pin, pinned := pins.Cursors.Get(id)
-		switch {
-		case pinned:
-			byServer[pin.Server] = append(byServer[pin.Server], id)
+		switch place := placeOf(id); {
+		case place.Server != "":
+			add(place.Server, place.ID, id)
 		case inTransaction:
 			return nil
 		default:
 			for _, server := range cursorHolders(d) {
-				byServer[server] = append(byServer[server], id)
+				add(server, id, id)
 			}
 		}
 	}
@@ -143,17 +142,16 @@ func serversOf(ids []int64, inTransaction bool, pins *Pins, d *sdam.Description)
 }
 
 func (k *kill) Continue(result script.Result) script.Step {
-	body := result.Body
-	for id, alias := range k.aliases { // an id is eight random bytes, which nothing else in the reply will match
-		body = bytes.ReplaceAll(body, binary.LittleEndian.AppendUint64(nil, uint64(alias)), binary.LittleEndian.AppendUint64(nil, uint64(id)))
-	}
-	k.results.Add(k.parts[result.Index], body)
-	if k.running--; k.running > 0 {
+	k.results.Add(k.parts[result.Index], result.Body)
+	k.running--
+	if k.running > 0 {
 		return script.Step{}
 	}
-	for _, id := range k.ids {
-		if k.results.Gone(id) {
-			k.gone(id)
+	for _, part := range k.parts {
+		for serverID, id := range part {
+			if k.results.Gone(id) {
+				k.gone(id, serverID)
+			}
 		}
 	}
 	return script.Step{Answer: k.results.Document(k.ids)}

@@ -48,18 +48,18 @@ func TestASearchSaysNotFoundOnlyIfEveryMemberDid(t *testing.T) {
 }
 
 func TestKillCursorsGoesToEachCursorsServerAndIsAnsweredOnce(t *testing.T) {
-	pins, d := NewPins(), describe(sdam.ReplicaSetWithPrimary, 25, sdam.RSPrimary, sdam.RSSecondary)
-	pins.Cursors.Update(1, 0, func(Cursor, bool) (Cursor, bool) { return Cursor{Server: "b:1"}, true })
+	d := describe(sdam.ReplicaSetWithPrimary, 25, sdam.RSPrimary, sdam.RSSecondary)
+	placeOf := func(id int64) CursorPlace { return map[int64]CursorPlace{1: {"b:1", 7}}[id] } // it has been replayed
 	var gone []int64
 	kill := request(t, `{'killCursors':'c','cursors':[{'$numberLong':'1'},{'$numberLong':'2'}]}`)
-	s, step := KillCursors(kill, pins, d, func(id int64) { gone = append(gone, id) })
-	for i, want := range [][]int64{{2}, {1, 2}} {
+	s, step := KillCursors(kill, placeOf, d, func(id, _ int64) { gone = append(gone, id) })
+	for i, want := range [][]int64{{2}, {2, 7}} {
 		var part command.Request
 		if err := part.Parse(step.Commands[i].Message); err != nil || !slices.Equal(part.CursorIDs(), want) {
 			t.Errorf("%s is asked to kill %v (%v), not %v", step.Commands[i].Server, part.CursorIDs(), err, want)
 		}
 	}
-	killed := request(t, `{'cursorsKilled':[{'$numberLong':'1'}],'cursorsNotFound':[{'$numberLong':'2'}],'ok':1}`).Body
+	killed := request(t, `{'cursorsKilled':[{'$numberLong':'7'}],'cursorsNotFound':[{'$numberLong':'2'}],'ok':1}`).Body
 	if step = s.Continue(script.Result{Index: 1, Body: killed}); step.Answer != nil {
 		t.Error("it was answered before every server had")
 	}

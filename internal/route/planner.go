@@ -204,6 +204,19 @@ func asCommandError(err error) *command.Error {
 	return command.Errorf(command.IncompatibleServerVersion, "%v", err)
 }
 
+// Pinned is Choose for a request that only one server may get. It goes whatever that one's role
+// is now: a cursor survives a step-down, and the server knows best what else does.
+func Pinned(d *sdam.Description, address string, r *command.Request, h *History) (int, *command.Error) {
+	index := IndexOf(d, address)
+	switch {
+	case index == None:
+		return None, Failure(h, command.HostUnreachable, address+" has left the deployment")
+	case d.Type == sdam.ReplicaSetWithPrimary && r.InTransaction && d.Servers[index].Type != sdam.RSPrimary && r.Kind != command.KillCursors:
+		return None, Failure(h, command.HostUnreachable, address+" is no longer the primary")
+	}
+	return index, nil
+}
+
 // IndexOf returns the index of the server at address, or None.
 func IndexOf(d *sdam.Description, address string) int {
 	for i := range d.Servers {

@@ -99,23 +99,6 @@ func TestRendezvousSpreadsSessionsAndMovesOnlyThoseOfALostRouter(t *testing.T) {
 	}
 }
 
-func TestPinsExpireButALostCursorIsRefusedUntilItIsKilled(t *testing.T) {
-	pins := NewPins()
-	for id, c := range []Cursor{{}, {Lost: true, Killed: true}, {Lost: true}} {
-		pins.Cursors.Update(int64(id), 0, func(Cursor, bool) (Cursor, bool) { return c, true })
-	}
-	pins.Transactions.Update(TransactionKey{}, time.Minute, func(Transaction, bool) (Transaction, bool) { return Transaction{}, true })
-	left := func(now time.Duration) [2]int {
-		for range Sweeps {
-			pins.Expire(now, time.Minute, time.Minute)
-		}
-		return [2]int{pins.Cursors.Count(func(Cursor) bool { return true }), pins.Transactions.Count(func(Transaction) bool { return true })}
-	}
-	if got := [][2]int{left(time.Second), left(time.Minute), left(lostCursorTimeout)}; !slices.Equal(got, [][2]int{{3, 1}, {1, 1}, {0, 0}}) {
-		t.Errorf("cursors and transactions left: %v", got)
-	}
-}
-
 func TestASessionServesOneWriteAtATimeAndIsRetiredAfterAnUnknownOutcome(t *testing.T) {
 	var s Sessions
 	first, second := s.Take(), s.Take()

@@ -43,10 +43,10 @@ func (p Process) reaches(other Process) bool {
 	return p.Mongos || other.Mongos || p.ID == other.ID && (!p.ID.IsZero() || p.Address == other.Address)
 }
 
-// MayNumber reports whether the proxy may give a write a number of its own for this server. A mongos
+// TakesNumber reports whether this server may get the write under a number of the proxy's. A mongos
 // sends a numbered write again by itself, so an old one would lose an unordered insert's errors unseen.
-func MayNumber(r *command.Request, s *sdam.Server) bool {
-	return r.Numberable() && s.SessionTimeoutMinutes != nil &&
+func TakesNumber(r *command.Request, s *sdam.Server) bool {
+	return s.SessionTimeoutMinutes != nil &&
 		(s.Type == sdam.RSPrimary || s.Type == sdam.Mongos && (s.MaxWireVersion >= keepsErrorsWireVersion || !r.InsertsUnordered()))
 }
 
@@ -131,7 +131,7 @@ func AskForRecord(r *command.Request, n command.Number, server string, maxTime t
 		}
 		return script.Step{}
 	}
-	return c, script.Own(server, r.RecordQuery(n, maxTime))
+	return c, script.Send(server, r.RecordQuery(n, maxTime))
 }
 
 // AwaitConcern settles MayLackConcern on a mongod, with the commit of a transaction that does not exist. That waits for all
@@ -150,7 +150,7 @@ func AwaitConcern(r *command.Request, reply *command.Reply, server string, maxTi
 		return script.Step{}
 	}
 	commit := command.EndTransaction("commitTransaction", new(Sessions).Take(), r.Fields("writeConcern"), command.MaxTimeField(maxTime), []byte(r.APIFields()))
-	step := script.Own(server, commit)
+	step := script.Send(server, commit)
 	step.Commands[0].SameConnection = true
 	return c, step
 }
@@ -161,7 +161,7 @@ func RuleOutTimeSeries(r *command.Request, reply *command.Reply, server string) 
 	ask := func() script.Step {
 		db, collection, _ := strings.Cut(namespaces[0], ".")
 		namespaces = namespaces[1:]
-		return script.Own(server, command.KindOfCollection(db, collection, api))
+		return script.Send(server, command.KindOfCollection(db, collection, api))
 	}
 	c.next = func(list *command.Reply) script.Step {
 		entries, complete := command.Listed(list.Body)

@@ -97,15 +97,15 @@ func TestAStandalonesNumbersAreUsedOnceWithinABound(t *testing.T) {
 		number  int64
 		refused bool
 	}{{0, false}, {0, true}, {5, false}, {4, true}, {5, true}, {6, false}} {
-		if refused := n.Claim(TransactionKey{}, step.number) != nil; refused != step.refused {
+		if refused := n.Claim(SessionKey{}, step.number) != nil; refused != step.refused {
 			t.Errorf("step %d: refused is %v", i, refused)
 		}
 	}
 	for owner := range uint64(3 * recentKeys) {
-		if n.Claim(TransactionKey{Owner: owner + 1}, 1) != nil {
+		if n.Claim(SessionKey{Owner: owner + 1}, 1) != nil {
 			t.Fatal("another user's number was refused")
 		}
-		if owner == recentKeys && n.Claim(TransactionKey{}, 6) == nil {
+		if owner == recentKeys && n.Claim(SessionKey{}, 6) == nil {
 			t.Error("a session was forgotten too soon")
 		}
 	}

@@ -1,8 +1,8 @@
 package route
 
 import (
+	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 )
@@ -23,7 +23,7 @@ func Failure(h *History, code command.Code, cause string) *command.Error {
 	if needsFinal(h) {
 		code = final
 	}
-	e := command.Errorf(code, "%s; %s", cause, consequence(h))
+	e := command.Failed(code, cause, consequence(h))
 	e.Labels = labels(h)
 	if code == command.MaxTimeMSExpired && h.Class != FirstStatement && h.Class != LaterStatement {
 		e.Labels = nil // the client's own deadline: trying again is not what it asked for
@@ -56,13 +56,13 @@ func Cancelled(h *History) *command.Error {
 	case Commit: // this may not be the first
 		result = command.OutcomeUnknown
 	}
-	return command.Errorf(final, "an operator cancelled the request; %s", result)
+	return command.Failed(final, "an operator cancelled the request", result)
 }
 
 // Aborted returns the answer to what follows a statement that the proxy failed with cause.
 // It invites the driver to run the transaction again only if cause did.
 func Aborted(cause *command.Error) *command.Error {
-	e := command.Errorf(command.NoSuchTransaction, "the transaction was aborted, because: %s", strings.TrimPrefix(cause.Message, "mongoroute: "))
+	e := command.Errorf(command.NoSuchTransaction, "the transaction was aborted, because: %s", cmp.Or(cause.Cause, cause.Message))
 	if slices.Contains(cause.Labels, command.TransientTransactionError) {
 		e.Labels = []string{command.TransientTransactionError}
 	}
@@ -136,7 +136,8 @@ func MaskFor(h *History, last Outcome) (m command.Mask) {
 	if h.Class == Commit && last != Overloaded { // the server's own answer, which only the client may act on
 		return m
 	}
-	if m.Final = needsFinal(h); h.Spent {
+	m.Final = needsFinal(h)
+	if h.Spent {
 		m.Strip = append(m.Strip, command.RetryableError, command.RetryableWriteError)
 	}
 	return m

@@ -1,6 +1,6 @@
 // Package route decides where a request goes, whether it may go again, and what
 // its client is told if not. It has no I/O and no clock. A Planner and a
-// Sessions belong to one loop; the pin tables may be used from any.
+// Sessions belong to one loop; other types say if any loop may use them.
 package route
 
 import (
@@ -115,6 +115,8 @@ type History struct {
 	Class    Class
 	Attempts [Unknown + 1]uint16 // by outcome
 	Last     Outcome
+	Cause    error // of the last failed attempt
+	Commit   CommitConcern
 	// Unanswered has the servers that may yet run an attempt: its connection was lost, or a mongos has lost its own.
 	Unanswered []Process
 	// OwnNumber is set once the proxy has numbered the write. It is never unset

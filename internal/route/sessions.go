@@ -7,12 +7,17 @@ import (
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 )
 
+// SessionKey names a client's session, whose ids are only unique for each user.
+type SessionKey struct {
+	Owner   uint64
+	Session [16]byte
+}
+
 // Sessions are the proxy's own logical sessions for one user. Each serves one
 // write at a time. One that a server has forgotten is still good, since its
 // numbers only rise.
 type Sessions struct {
-	idle    []command.Number  // the last that each has used
-	retired map[[16]byte]bool // in use, and about to be killed
+	idle []command.Number // the last that each has used
 	// displaced are clients' sessions whose writes have run in these, and so have not kept them alive.
 	displaced map[[16]byte]struct{}
 }
@@ -30,21 +35,12 @@ func (s *Sessions) Take() (n command.Number) {
 	return n
 }
 
-// Return makes n's session available again, unless an attempt under it may
-// still be running: the next write would wait behind that one.
-func (s *Sessions) Return(n command.Number, mayBeRunning bool) {
-	if !mayBeRunning && !s.retired[n.Session] {
+// Return makes n's session available again, unless it is retired: an attempt under it may
+// still be running, and the next write would wait behind that one, or a kill names it.
+func (s *Sessions) Return(n command.Number, retired bool) {
+	if !retired {
 		s.idle = append(s.idle, n)
 	}
-	delete(s.retired, n.Session)
-}
-
-// Retire keeps a session that is in use from being used again.
-func (s *Sessions) Retire(session [16]byte) {
-	if s.retired == nil {
-		s.retired = map[[16]byte]bool{}
-	}
-	s.retired[session] = true
 }
 
 // Displace notes a client's session. It returns how many there are if that is a new one, and else 0.

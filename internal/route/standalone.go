@@ -7,10 +7,10 @@ import (
 )
 
 // Numbers has each session's latest txnNumber, in place of a standalone server, which keeps none. Any loop may use it.
-type Numbers struct{ latest recent[TransactionKey] }
+type Numbers struct{ latest recent[SessionKey] }
 
 // Claim is called before a write leaves without its number. It returns the answer to one that may have left before.
-func (n *Numbers) Claim(key TransactionKey, number int64) *command.Error {
+func (n *Numbers) Claim(key SessionKey, number int64) *command.Error {
 	if n.latest.raise(key, min(max(number, 0), math.MaxInt64-1)+1) {
 		return nil
 	}

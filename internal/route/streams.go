@@ -24,17 +24,11 @@ type FormerStreams struct {
 }
 
 // NewFormerStreams takes what is known of the two clusters at the time of the move.
-func NewFormerStreams(old *Pins, oldServers, newServers *sdam.Description, moved time.Time) *FormerStreams {
-	s := &FormerStreams{cursors: map[int64]bool{}, seed: maphash.MakeSeed()}
-	old.Cursors.Each(func(id int64, pin *Cursor) bool {
-		if pin.ChangeStream {
-			s.cursors[id] = true
-		}
-		return false
-	})
+func NewFormerStreams(cursors map[int64]bool, old *Latest, oldServers, newServers *sdam.Description, moved time.Time) *FormerStreams {
+	s := &FormerStreams{cursors: cursors, seed: maphash.MakeSeed()}
 	now := command.Timestamp(moved.Unix()) << 32
-	oldTime := bsonwalk.Lookup(old.Latest.Show(oldServers, true).ClusterTime, "clusterTime")
-	s.lastToken = max(now, old.Latest.Operation(), command.TimestampOf(oldTime)) + tokenMargin
+	oldTime := bsonwalk.Lookup(old.Show(oldServers, true).ClusterTime, "clusterTime")
+	s.lastToken = max(now, old.Operation(), command.TimestampOf(oldTime)) + tokenMargin
 	s.firstTime = now
 	if at := new(Latest).Show(newServers, true).LastWrite.At; at != 0 {
 		s.firstTime = at

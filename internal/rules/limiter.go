@@ -83,7 +83,8 @@ func (l *Limiter) take(now time.Duration, first, mayBlock bool) (ok bool, until 
 	}
 	if rate := time.Duration(l.limits.PerSecond); rate != 0 {
 		interval := time.Second / rate
-		if until = l.due - max(rate/10-1, 0)*interval; now < until {
+		until = l.due - max(rate/10-1, 0)*interval
+		if now < until {
 			return false, until
 		}
 		l.due = max(l.due, now) + interval

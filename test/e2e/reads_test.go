@@ -201,7 +201,7 @@ func readsInModeSecondary(t *testing.T, set failoverSet) {
 	reply := c.run("find", coll, "maxTimeMS", 300)
 	refusedWith(t, reply, failoverCodeMaxTime)
 	mentions(t, text(reply, "errmsg"), "lack writes")
-	c.on("admin").ok("currentOp", 1)
+	c.on("admin").ok("currentOp", 1, "$readPreference", prefer("secondary"))
 	c.send("find", coll, "filter", doc("_id", 0))
 	a.awaitHeld(1)
 	resume()

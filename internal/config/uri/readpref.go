@@ -12,16 +12,19 @@ import (
 // ReadPreference reads a read preference as a URI spells it, for flags and config
 // keys. A tag set is "dc:ny,rack:1", or empty to match any member.
 func ReadPreference(mode string, tagSets []string, maxStalenessSeconds int64) (rp selector.ReadPreference, err error) {
-	if rp.Mode, err = selector.ParseMode(mode); err != nil {
+	rp.Mode, err = selector.ParseMode(mode)
+	if err != nil {
 		return rp, err
 	}
 	sets := make([]map[string]string, len(tagSets))
 	for i, text := range tagSets {
-		if sets[i], err = parseTagSet(text); err != nil {
+		sets[i], err = parseTagSet(text)
+		if err != nil {
 			return rp, err
 		}
 	}
-	if rp, err = selector.NewReadPreference(rp.Mode, sets, maxStalenessSeconds); err != nil {
+	rp, err = selector.NewReadPreference(rp.Mode, sets, maxStalenessSeconds)
+	if err != nil {
 		return rp, err
 	}
 	// The proxy will read it from a request, so it must pass that test too.

@@ -70,7 +70,8 @@ func serverName(address string) string {
 // the host name and so skipped both, and revocation.
 func (t *TLS) verify(state tls.ConnectionState, roots *x509.CertPool) (err error) {
 	if t.AllowInvalidHostnames {
-		if state.VerifiedChains, err = verifyChain(state.PeerCertificates, roots); err != nil {
+		state.VerifiedChains, err = verifyChain(state.PeerCertificates, roots)
+		if err != nil {
 			return err
 		}
 	}

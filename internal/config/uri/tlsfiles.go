@@ -33,7 +33,8 @@ func (o *Options) followTLSFiles() {
 func (t *TLS) parse(certificate, key, ca []byte, keyPassword string) (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if t.CAFile != "" {
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(ca) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(ca) {
 			return nil, fmt.Errorf("tlsCAFile: %s holds no certificate: it needs a PEM block that starts BEGIN CERTIFICATE", t.CAFile)
 		}
 	}

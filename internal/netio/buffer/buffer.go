@@ -66,7 +66,8 @@ func (r Ref) Release() {
 	if b == nil {
 		return
 	}
-	switch b.refs--; {
+	b.refs--
+	switch {
 	case b.refs > 0:
 	case b.refs < 0:
 		panic("buffer: released twice")

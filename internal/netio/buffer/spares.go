@@ -111,7 +111,8 @@ func (b *block) allocate(size int) {
 	if mappings.Load() < maxMappings {
 		b.bytes, _ = unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE) // nil if it fails
 	}
-	if b.mapped = b.bytes != nil; !b.mapped {
+	b.mapped = b.bytes != nil
+	if !b.mapped {
 		b.bytes = make([]byte, size)
 		return
 	}

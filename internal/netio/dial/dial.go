@@ -45,7 +45,8 @@ func Server(ctx context.Context, options *uri.Options, address string) (*Conn, e
 		return nil, err
 	}
 	if config != nil {
-		if conn, err = transport.Secure(ctx, conn, tls.Client, config); err != nil {
+		conn, err = transport.Secure(ctx, conn, tls.Client, config)
+		if err != nil {
 			return nil, explainHandshake(err)
 		}
 	}

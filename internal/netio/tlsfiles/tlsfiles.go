@@ -71,7 +71,8 @@ func (r *Reloader) Expiry() time.Time {
 func (r *Reloader) reload() (err error) {
 	var contents [3][]byte
 	for i, file := range []File{r.Certificate, r.Key, r.CA} {
-		if contents[i], err = file.read(); err != nil {
+		contents[i], err = file.read()
+		if err != nil {
 			return err
 		}
 	}

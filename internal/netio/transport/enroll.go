@@ -46,7 +46,8 @@ func (l *loop) register(raw net.Conn, e *enrolment) error {
 
 func (l *loop) OnOpen(g gnet.Conn) ([]byte, gnet.Action) {
 	e := g.Context().(*enrolment)
-	if e.opened = true; e.cancelled {
+	e.opened = true
+	if e.cancelled {
 		return nil, gnet.Close
 	}
 	e.open(g)

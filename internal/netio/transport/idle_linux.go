@@ -48,7 +48,8 @@ func (w *idleWait) open(loop gnet.EventLoop) {
 
 // endTurn follows each socket's turn, and returns at once while any socket is ready.
 func (w *idleWait) endTurn(l *loop) {
-	if w.turnsLeft--; w.turnsLeft > 0 || w.signalled == nil {
+	w.turnsLeft--
+	if w.turnsLeft > 0 || w.signalled == nil {
 		return
 	}
 	if now := l.Now(); now-w.yieldedAt >= yieldInterval {
@@ -65,7 +66,8 @@ func (w *idleWait) endTurn(l *loop) {
 	if ready == len(w.events) { // epoll has put those behind the rest, which must not become a habit
 		w.events = make([]unix.EpollEvent, 4*ready)
 	}
-	if w.turnsLeft = ready; ready >= busyBatch {
+	w.turnsLeft = ready
+	if ready >= busyBatch {
 		w.turnsLeft *= busyBatches
 	}
 }

@@ -111,7 +111,8 @@ func (l *loop) OnClose(g gnet.Conn, cause error) gnet.Action {
 		return gnet.None
 	}
 	defer c.contain()
-	switch c.watched = nil; {
+	c.watched = nil
+	switch {
 	case cause == nil:
 		c.terminate(errStopped)
 	case errors.Is(cause, io.EOF):

@@ -65,7 +65,8 @@ func (m *mailbox) Post(task func()) {
 	if m.closed {
 		return
 	}
-	if m.tasks = append(m.tasks, task); len(m.tasks) == 1 {
+	m.tasks = append(m.tasks, task)
+	if len(m.tasks) == 1 {
 		_, _ = write(m.wakeFD, []byte{0}) // a socket that is full wakes the loop anyway
 	}
 }

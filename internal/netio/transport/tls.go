@@ -149,7 +149,8 @@ func (c *conn) decrypt(data []byte) {
 			n, err = c.tls.Read(l.plain[total:])
 		}
 		c.writeCipher() // an answer to a key update, or an alert
-		if c.receive(l.plain[:total]); c.out != nil && len(c.out.cipher) > maxCipher {
+		c.receive(l.plain[:total])
+		if c.out != nil && len(c.out.cipher) > maxCipher {
 			err = errUnreadRecords
 		}
 	}

@@ -19,7 +19,8 @@ func (t Turns) Server(conn net.Conn, config *tls.Config) *tls.Conn {
 func (r *records) outOfTurn(call func([]byte) (int, error), b []byte) (int, error) {
 	r.endTurn()
 	n, err := call(b)
-	if r.inTurn = r.turns != nil && err == nil; r.inTurn {
+	r.inTurn = r.turns != nil && err == nil
+	if r.inTurn {
 		r.turns <- struct{}{}
 	}
 	return n, err

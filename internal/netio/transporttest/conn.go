@@ -145,7 +145,8 @@ func (c *Conn) deliver() {
 			c.deliverMessage(c.stored.pop())
 		}
 	}
-	if c.delivering = false; c.released && !c.held {
+	c.delivering = false
+	if c.released && !c.held {
 		c.Close()
 	}
 }
@@ -206,7 +207,8 @@ func (c *Conn) Send(message buffer.Ref) {
 		c.wake()
 	default:
 		c.unsent = append(c.unsent, message.B...)
-		if c.backlogged = c.backlogged || c.peerStalled; !c.backlogged {
+		c.backlogged = c.backlogged || c.peerStalled
+		if !c.backlogged {
 			c.flush()
 		}
 	}
@@ -220,7 +222,8 @@ func (c *Conn) flush() {
 		}
 		length = max(length, opmsg.HeaderSize) // the peer is left to object to a bad length
 		message := slices.Clone(c.unsent[:length])
-		if c.unsent = c.unsent[length:]; c.OnMessage != nil {
+		c.unsent = c.unsent[length:]
+		if c.OnMessage != nil {
 			c.OnMessage(message)
 		}
 	}

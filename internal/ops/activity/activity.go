@@ -70,7 +70,8 @@ func (r *Recorder) Record(s *Sample, now time.Duration) {
 	for d := range dimensions {
 		t := &r.tables[d]
 		row := t.row(s.Keys[d], period, d <= ByUser)
-		if row.bucket(period).count(s, bin); d == ByShape {
+		row.bucket(period).count(s, bin)
+		if d == ByShape {
 			row.query = s.Query
 		}
 		if !row.exported {
@@ -85,7 +86,8 @@ func (r *Recorder) each(d Dimension, visit func(t *table, row *row)) {
 	for i, more := 0, true; more; i++ {
 		r.mu.Lock()
 		t := &r.tables[d]
-		if more = i < len(t.rows); more {
+		more = i < len(t.rows)
+		if more {
 			visit(t, t.rows[i])
 		} else {
 			visit(t, &t.others)

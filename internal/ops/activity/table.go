@@ -31,7 +31,8 @@ type row struct {
 func (t *table) row(key string, period int32, export bool) *row {
 	r := t.byKey[key]
 	if r == nil {
-		if r = t.vacate(period); t.byKey == nil {
+		r = t.vacate(period)
+		if t.byKey == nil {
 			t.byKey = map[string]*row{}
 		}
 		t.arrivals++

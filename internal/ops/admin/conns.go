@@ -45,7 +45,8 @@ func (l *boundedListener) Accept() (net.Conn, error) {
 func (l *boundedListener) add(c *conn) (surplus *conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.conns = append(l.conns, c); len(l.conns) <= l.limit {
+	l.conns = append(l.conns, c)
+	if len(l.conns) <= l.limit {
 		return nil
 	}
 	return l.conns[slices.IndexFunc(l.conns, func(c *conn) bool { return !c.inUse })]
@@ -62,7 +63,8 @@ func (c *conn) setInUse(inUse bool) {
 	l := c.listener
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if c.inUse = inUse; l.remove(c) {
+	c.inUse = inUse
+	if l.remove(c) {
 		l.conns = append(l.conns, c)
 	}
 }

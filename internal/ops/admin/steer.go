@@ -32,10 +32,12 @@ func (s *Server) resume(_ context.Context, r *http.Request) (any, error) {
 func (s *Server) switchover(ctx context.Context, r *http.Request) (result any, err error) {
 	query := r.URL.Query()
 	o := switchover.Options{To: query.Get("to")}
-	if o.Force, err = strconv.ParseBool(cmp.Or(query.Get("force"), "false")); err != nil {
+	o.Force, err = strconv.ParseBool(cmp.Or(query.Get("force"), "false"))
+	if err != nil {
 		return nil, badRequest{errors.New("force must be true or false")}
 	}
-	if o.Freeze, err = durationOf(r, "freeze", 0); err != nil {
+	o.Freeze, err = durationOf(r, "freeze", 0)
+	if err != nil {
 		return nil, err
 	}
 	if step := r.PathValue("step"); step != "" {

@@ -66,7 +66,8 @@ func Run(ctx context.Context, cluster *config.Cluster, rp selector.ReadPreferenc
 		return nil, err
 	}
 	defer scanner.Close()
-	if scanner.Persist = !options.ServerSelectionTryOnce; scanner.Persist {
+	scanner.Persist = !options.ServerSelectionTryOnce
+	if scanner.Persist {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, options.ServerSelectionTimeout)
 		defer cancel()
@@ -77,7 +78,8 @@ func Run(ctx context.Context, cluster *config.Cluster, rp selector.ReadPreferenc
 	}
 	report := newReport(scanner.Description(), criteria)
 	report.Ignored = slices.Concat(options.Ignored, options.Foreign)
-	if report.Advice = book.Advice(context.WithoutCancel(ctx), scanner.Description()); report.Error != "" && report.Advice != "" {
+	report.Advice = book.Advice(context.WithoutCancel(ctx), scanner.Description())
+	if report.Error != "" && report.Advice != "" {
 		report.Error += "; " + report.Advice
 	}
 	return report, nil

@@ -77,7 +77,8 @@ func (q *Queue) add(l line) {
 		q.dropped.Add(1)
 		return
 	}
-	if q.lines = append(q.lines, l); q.emptied == nil {
+	q.lines = append(q.lines, l)
+	if q.emptied == nil {
 		q.emptied = make(chan struct{})
 		go q.drain()
 	}

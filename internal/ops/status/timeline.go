@@ -50,7 +50,8 @@ func (t *Timeline) Observe(d *sdam.Description, now time.Time) {
 	open := f != nil && f.ended.IsZero()
 	if t.primary != nil && !same && !open {
 		f, open = &failover{Failover: Failover{From: t.primary.Address, Began: now, Held: t.holding}}, true
-		if f.Planned = !t.planned.IsZero(); f.Planned {
+		f.Planned = !t.planned.IsZero()
+		if f.Planned {
 			f.Began = t.planned
 		}
 		t.past = append(t.past[max(len(t.past)+1-keptFailovers, 0):], f)
@@ -89,7 +90,8 @@ func (t *Timeline) Restart() {
 func (t *Timeline) Hold(now time.Time, first bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.holding++; first {
+	t.holding++
+	if first {
 		t.note(now, func(f *Failover) { f.Held++ })
 	}
 }
@@ -124,7 +126,8 @@ func (t *Timeline) note(now time.Time, change func(*Failover)) {
 		return
 	}
 	began := f.Began
-	if change(&f.Failover); !f.ended.IsZero() {
+	change(&f.Failover)
+	if !f.ended.IsZero() {
 		t.duration += began.Sub(f.Began)
 	}
 }

@@ -73,10 +73,12 @@ func Run(ctx context.Context, instances []Instance, o Options, waiting func(caus
 		pause := lookInterval
 		if err == nil && (work == "" || o.Force) {
 			var result status.Switchover
-			if result, work, err = try(ctx, instances, o); err != nil || result.To != "" {
+			result, work, err = try(ctx, instances, o)
+			if err != nil || result.To != "" {
 				return result, err
 			}
-			if pause = retryPause; work == "" {
+			pause = retryPause
+			if work == "" {
 				lagging++
 			}
 		}
@@ -123,7 +125,8 @@ func try(ctx context.Context, instances []Instance, o Options) (done status.Swit
 	for _, instance := range instances {
 		noting = append(noting, func(ctx context.Context, step string, o Options) (Result, error) {
 			result, err := instance(ctx, step, o)
-			if mu.Lock(); err == nil { // one that refuses may be holding for another operator
+			mu.Lock()
+			if err == nil { // one that refuses may be holding for another operator
 				holding = append(holding, instance)
 			}
 			mu.Unlock()
@@ -137,7 +140,8 @@ func try(ctx context.Context, instances []Instance, o Options) (done status.Swit
 		done.PausedSeconds = time.Since(began).Seconds()
 	}()
 	// A hold is brief, and one that was cut off could not be released.
-	if work, err = askAll(context.WithoutCancel(ctx), noting, Hold, o); err != nil || work != "" && !o.Force {
+	work, err = askAll(context.WithoutCancel(ctx), noting, Hold, o)
+	if err != nil || work != "" && !o.Force {
 		return done, work, err
 	}
 	result, err := instances[0](ctx, HandOver, o)

@@ -62,7 +62,8 @@ func (w *Walker) Next() bool {
 	t, value := bsoncore.Type(b[0]), b[end+1:]
 	n := int(fixedSizes[t]) - 1
 	if n < 0 {
-		if n = variableSize(t, value); n == unknownType {
+		n = variableSize(t, value)
+		if n == unknownType {
 			return w.fail(errType)
 		}
 	}

@@ -197,8 +197,8 @@ func TestMaskingLeavesNothingThatMarksTheProxyDown(t *testing.T) {
 func TestKillsFromSeveralServersMerge(t *testing.T) {
 	long := strings.NewReplacer("<", `{'$numberLong':'`, ">", `'}`).Replace
 	var k KillResults
-	k.Add([]int64{1, 2}, doc(t, long(`{'cursorsKilled':[<1>],'cursorsNotFound':[<2>],'ok':1}`)))
-	k.Add([]int64{1, 2, 3}, doc(t, long(`{'cursorsNotFound':[<1>,<2>,<3>],'ok':1}`)))
-	k.Add([]int64{3}, Errorf(HostUnreachable, "down").Document())
+	k.Add(CursorIDs{1: 1, 2: 2}, doc(t, long(`{'cursorsKilled':[<1>],'cursorsNotFound':[<2>],'ok':1}`)))
+	k.Add(CursorIDs{1: 1, 2: 2, 3: 3}, doc(t, long(`{'cursorsNotFound':[<1>,<2>,<3>],'ok':1}`)))
+	k.Add(CursorIDs{3: 3}, Errorf(HostUnreachable, "down").Document())
 	wantDoc(t, k.Document([]int64{1, 2, 3}), long(`{'cursorsKilled':[<1>],'cursorsNotFound':[<2>],'cursorsAlive':[],'cursorsUnknown':[<3>],'ok':1.0}`))
 }

@@ -111,11 +111,20 @@ type Error struct {
 	CodeName string // Code's own if empty
 	Message  string
 	Labels   []string
+	Cause    string // of one that the proxy has made: Message, without its sender and what follows for the request
 }
 
 // Errorf returns an Error whose message says that it comes from the proxy.
 func Errorf(code Code, format string, args ...any) *Error {
-	return &Error{Code: code, Message: "mongoroute: " + fmt.Sprintf(format, args...)}
+	cause := fmt.Sprintf(format, args...)
+	return &Error{Code: code, Message: "mongoroute: " + cause, Cause: cause}
+}
+
+// Failed returns an Error that also says what has become of the request.
+func Failed(code Code, cause, consequence string) *Error {
+	e := Errorf(code, "%s; %s", cause, consequence)
+	e.Cause = cause
+	return e
 }
 
 func (e *Error) Error() string { return e.Message }

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 
@@ -65,24 +66,36 @@ const (
 
 var stateKeys = [...]string{notFound: "cursorsNotFound", stateUnknown: "cursorsUnknown", alive: "cursorsAlive", killed: "cursorsKilled"}
 
+// CursorIDs has the id that a client knows for each that one server was asked about.
+type CursorIDs map[int64]int64
+
+// in returns the client's ids for those in an array of a reply.
+func (c CursorIDs) in(body []byte, key string) []int64 {
+	ids := idsOf(bsonwalk.Lookup(body, key).Array())
+	for i, id := range ids {
+		ids[i] = c[id]
+	}
+	return ids
+}
+
 // KillResults merges the replies to a killCursors that was split among servers.
 type KillResults struct {
 	states  map[int64]int
 	refusal []byte
 }
 
-// Add takes one server's reply about ids.
-func (k *KillResults) Add(ids []int64, body []byte) {
+// Add takes one server's reply.
+func (k *KillResults) Add(cursors CursorIDs, body []byte) {
 	var reply Reply
 	if err := reply.ParseBody(body); err != nil || !reply.OK {
 		if !reply.Interrupted() && reply.Code != ExceededTimeLimit {
 			k.refusal = slices.Clone(body)
 		}
-		k.raise(ids, stateUnknown)
+		k.raise(slices.Collect(maps.Values(cursors)), stateUnknown)
 		return
 	}
 	for state, key := range stateKeys {
-		k.raise(idsOf(bsonwalk.Lookup(body, key).Array()), state)
+		k.raise(cursors.in(body, key), state)
 	}
 }
 

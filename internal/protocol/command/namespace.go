@@ -38,7 +38,8 @@ func (r *Request) AppendNamespace(dst []byte) []byte {
 	if whole != nil {
 		return append(dst, whole[:min(len(whole), maxNamespace)]...)
 	}
-	if dst = append(dst, r.DB[:min(len(r.DB), maxDatabaseName)]...); collection == nil {
+	dst = append(dst, r.DB[:min(len(r.DB), maxDatabaseName)]...)
+	if collection == nil {
 		return dst
 	}
 	return append(append(dst, '.'), collection[:min(len(collection), maxNamespace)]...)

@@ -104,6 +104,11 @@ func EndTransaction(name string, n Number, fields ...[]byte) []byte {
 		bsoncore.AppendBooleanElement(nil, "autocommit", false), slices.Concat(fields...), bsoncore.AppendStringElement(nil, "$db", "admin"))
 }
 
+// AbortTransaction returns one that waits for no secondary.
+func AbortTransaction(n Number, api string) []byte {
+	return EndTransaction("abortTransaction", n, []byte(api), WriteConcern(1))
+}
+
 // AbortError reads the reply to an abortTransaction. It is nil only if no server has the transaction open.
 func AbortError(body []byte, mongos bool) error {
 	if !mongos {

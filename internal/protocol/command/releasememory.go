@@ -16,15 +16,16 @@ type ReleaseResults struct {
 }
 
 // Add takes one server's reply.
-func (r *ReleaseResults) Add(_ []int64, body []byte) {
+func (r *ReleaseResults) Add(cursors CursorIDs, body []byte) {
 	if !bsonwalk.Lookup(body, "ok").True() {
 		r.refusal = slices.Clone(body)
 	}
-	r.released = append(r.released, idsOf(bsonwalk.Lookup(body, "cursorsReleased").Array())...)
-	r.pinned = append(r.pinned, idsOf(bsonwalk.Lookup(body, "cursorsCurrentlyPinned").Array())...)
+	r.released = append(r.released, cursors.in(body, "cursorsReleased")...)
+	r.pinned = append(r.pinned, cursors.in(body, "cursorsCurrentlyPinned")...)
 	for w := bsonwalk.Fields(bsonwalk.Lookup(body, "cursorsWithErrors").Array()); w.Next(); {
 		id, _ := bsonwalk.Lookup(w.Document(), "cursorId").Int()
-		r.failed, r.failures = append(r.failed, id), append(r.failures, slices.Clone(w.Document()))
+		failure := Replace(w.Document(), "cursorId", bsoncore.AppendInt64Element(nil, "cursorId", cursors[id]))
+		r.failed, r.failures = append(r.failed, cursors[id]), append(r.failures, failure)
 	}
 }
 

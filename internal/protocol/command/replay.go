@@ -22,6 +22,11 @@ func (r *Request) WritesMany() bool {
 	return !r.InTransaction && (r.Is("bulkWrite") || r.Is("update") && r.write.statements > 1 || (r.Is("update") || r.Is("delete")) && r.write.multi)
 }
 
+// BuildsIndexes reports whether the request is a createIndexes whose repeat joins the build, or finds it done.
+func (r *Request) BuildsIndexes() bool {
+	return r.Is("createIndexes") && r.Ordinary() && !r.HasTxnNumber
+}
+
 // Wrappable reports whether such a write means the same in a transaction. Under its client's number, that client's
 // retry would apply it twice. Two upserts in transactions do not see each other, and both insert.
 func (r *Request) Wrappable() bool {

@@ -116,6 +116,13 @@ func (r *Reply) ParseBody(body []byte) error {
 	return w.Err()
 }
 
+// ReplyOf returns a body that the proxy has made or parsed before.
+func ReplyOf(body []byte) *Reply {
+	r := new(Reply)
+	_ = r.ParseBody(body)
+	return r
+}
+
 // Streams reports whether another reply follows.
 func (r *Reply) Streams() bool { return r.Flags&opmsg.MoreToCome != 0 }
 

@@ -52,7 +52,8 @@ func (r *Request) AlsoKilling(standIns map[[16]byte][][16]byte) []byte {
 	}
 	r.eachKilled(func(entry, lsid []byte) {
 		const maxOwners = 4 // a session that is named again and again must not multiply the message
-		if added[idOf(lsid)]++; added[idOf(lsid)] > maxOwners {
+		added[idOf(lsid)]++
+		if added[idOf(lsid)] > maxOwners {
 			return
 		}
 		for _, id := range standIns[idOf(lsid)] {

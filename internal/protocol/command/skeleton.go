@@ -39,7 +39,8 @@ func SkeletonOf(head []byte) (Skeleton, bool) {
 	key, start, end := openField(head, bodyAt, length)
 	if key == "cursor" {
 		lengthsAt = append(lengthsAt, start)
-		if key, start, end = openField(head, start, end); key != "firstBatch" && key != "nextBatch" {
+		key, start, end = openField(head, start, end)
+		if key != "firstBatch" && key != "nextBatch" {
 			key = ""
 		}
 	}
@@ -86,7 +87,8 @@ func openField(head []byte, from, to int) (key string, start, end int) {
 		return "", 0, 0
 	}
 	start = len(head) - len(value)
-	if end = start + lengthAt(head, start); end <= len(head) || end >= to {
+	end = start + lengthAt(head, start)
+	if end <= len(head) || end >= to {
 		return "", 0, 0
 	}
 	return string(name), start, end

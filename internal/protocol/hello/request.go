@@ -101,7 +101,8 @@ func (h *Request) parseAwait(version, wait bsonwalk.Value, current sdam.Topology
 	}
 	h.Awaitable, h.Seen.Counter = true, counter
 	copy(h.Seen.ProcessID[:], process.Data)
-	if h.MaxAwait = time.Duration(min(ms, maxAwait.Milliseconds())) * time.Millisecond; h.Streams {
+	h.MaxAwait = time.Duration(min(ms, maxAwait.Milliseconds())) * time.Millisecond
+	if h.Streams {
 		h.MaxAwait = max(h.MaxAwait, minStreamAwait)
 	}
 	if h.Seen.ProcessID == current.ProcessID && counter > current.Counter {

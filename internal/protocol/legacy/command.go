@@ -42,7 +42,8 @@ func (s *Session) command(c call, then continuation) Step {
 		s.noteCursor(name, reply)
 		return then(reply)
 	}
-	switch c = modernize(c); {
+	c = modernize(c)
+	switch {
 	case name == "getnonce":
 		return then(nonce())
 	case name == "resetError" || name == "reseterror":
@@ -82,7 +83,8 @@ func nonce() []byte {
 func (s *Session) Handles(message []byte) bool {
 	written := s != nil && s.last != nil
 	w := bsonwalk.Fields(awaitedBody(message))
-	switch w.Next(); string(w.Key) {
+	w.Next()
+	switch string(w.Key) {
 	case "getLastError", "getlasterror":
 		return written
 	case "find":

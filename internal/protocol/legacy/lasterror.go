@@ -70,7 +70,7 @@ func (s *Session) check(asked concern, index int, then continuation) Step {
 		w.probe = index
 		return then(s.answerFromProbe(asked, reply))
 	})
-	step.Commands[0].Own = true
+	step.Commands[0].AsClient = false
 	return step
 }
 

@@ -97,7 +97,8 @@ func (s *Session) Continue(result script.Result) Step {
 func (s *Session) Abandon() Step {
 	s.next = nil
 	open := s.streaming
-	if s.streaming = nil; open == nil {
+	s.streaming = nil
+	if open == nil {
 		return Step{}
 	}
 	s.noReply = true
@@ -110,7 +111,7 @@ func (s *Session) Idle() bool { return s.last == nil }
 // send runs a command as it is.
 func (s *Session) send(c call, then continuation) Step {
 	s.next = then
-	return script.Run(script.Command{Message: c.message(), OutlivesClient: s.noReply})
+	return script.Run(script.Command{Message: c.message(), AsClient: true, OutlivesClient: s.noReply})
 }
 
 func done([]byte) Step { return Step{} }

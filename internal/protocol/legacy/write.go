@@ -92,7 +92,8 @@ func (s *Session) writeBatches(c call, statements opmsg.Documents, previous *las
 func batchLength(statements opmsg.Documents) (size int) {
 	count := 0
 	for doc := range statements.All() {
-		if count++; count > maxBatchCount || size > 0 && size+len(doc) > maxBatchBytes {
+		count++
+		if count > maxBatchCount || size > 0 && size+len(doc) > maxBatchBytes {
 			break
 		}
 		size += len(doc)

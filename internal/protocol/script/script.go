@@ -27,8 +27,10 @@ type Script interface {
 type Result struct {
 	Index int    // of the command in its step
 	Body  []byte // of the reply, or of the proxy's own error; valid only during the call
-	// MayHaveRun says that an attempt at the command had an unknown outcome.
-	MayHaveRun bool
+	// Cause is why it has failed, if it has: the server's words, or the proxy's without what follows from them.
+	Cause string
+	// MayHaveRun says that an attempt at the command had an unknown outcome, and Unanswered that its server may yet run it.
+	MayHaveRun, Unanswered bool
 	// Moved says that it has had to look for another server.
 	Moved bool
 	// Spent says that it must not be tried again, and TimedOut that it was ended at a step's Limit.
@@ -42,24 +44,20 @@ type Result struct {
 }
 
 // Reply returns Body, parsed.
-func (r *Result) Reply() *command.Reply {
-	reply := new(command.Reply)
-	_ = reply.ParseBody(r.Body) // the proxy has parsed or made it
-	return reply
-}
+func (r *Result) Reply() *command.Reply { return command.ReplyOf(r.Body) }
 
 // Command is one command to run.
 type Command struct {
 	Message []byte // a whole OP_MSG, with any document sequences
-	// Server is the only member that may get the command. If it is empty, and the
-	// command is not Own, it is checked, routed and counted as if the client had sent it.
+	// Server, unless empty, is the only member that may get the command.
 	Server string
 	// Election, unless zero, is the only one of that server's in which the command may be sent, and only once.
 	Election bson.ObjectID
 	// SameConnection sends it, once, on the connection whose reply has started the script.
 	SameConnection bool
-	// Own marks a command that is the proxy's means to an end, which no rule applies to and no table shows.
-	Own bool
+	// AsClient has it checked, routed and counted as if the client had sent it. Any other
+	// command is the proxy's means to an end, which no rule applies to and no table shows.
+	AsClient bool
 	// OutlivesClient makes the command run even if the client has left.
 	OutlivesClient bool
 }
@@ -84,7 +82,7 @@ type Step struct {
 // Run returns the step that runs one command.
 func Run(c Command) Step { return Step{Commands: []Command{c}} }
 
-// Own returns the step that runs a body of the proxy's own, on the given server if there is one.
-func Own(server string, body []byte) Step {
-	return Run(Command{Message: opmsg.AppendMsg(nil, 0, 0, 0, body), Server: server, Own: true})
+// Send returns the step that runs a body, on the given server if there is one.
+func Send(server string, body []byte) Step {
+	return Run(Command{Message: opmsg.AppendMsg(nil, 0, 0, 0, body), Server: server})
 }

@@ -159,7 +159,8 @@ func (w *writer) document(doc []byte, g grammar, depth int) {
 	for fields := bsonwalk.Fields(doc); fields.Next() && !w.full(); {
 		inner := g.below(fields.Key)
 		if g == statement {
-			if inner = argument(fields.Key); inner == omitted {
+			inner = argument(fields.Key)
+			if inner == omitted {
 				continue
 			}
 		}
@@ -192,7 +193,8 @@ func (w *writer) list(array []byte, g grammar, depth int) {
 
 // item reports whether the list takes more.
 func (w *writer) item(l *list, v bsonwalk.Value, g grammar, depth int) bool {
-	if l.count++; l.count > 1 {
+	l.count++
+	if l.count > 1 {
 		w.put(", ")
 	}
 	start := len(w.text)

@@ -1,0 +1,18 @@
+package cluster
+
+import (
+	"github.com/mongoroute/mongoroute/internal/reads"
+	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/internal/session"
+)
+
+// Memory is what the proxy remembers of one cluster's history, for all loops. It outlasts a change of URI, but not a move.
+type Memory struct {
+	Sessions    *session.Tables
+	Latest      route.Latest
+	Written     reads.Mark
+	ReadConcern reads.DefaultConcern
+	Sightings   reads.History // belongs to the first loop
+}
+
+func newMemory() *Memory { return &Memory{Sessions: session.NewTables()} }

@@ -1,0 +1,92 @@
+package forward
+
+import (
+	"github.com/mongoroute/mongoroute/internal/netio/buffer"
+	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/opmsg"
+)
+
+// This file has clients' commands that end cursors and sessions reach the work that they are meant for.
+
+// killCursors splits the request by server.
+func (rt *Router) killCursors(r *request) {
+	tables := rt.sessions.Tables
+	if r.cmd.Is("killCursors") {
+		tables.KillingCursors(r.cmd.CursorIDs(), r.user.Owner)
+	}
+	s, first := route.KillCursors(&r.cmd, tables.PlaceOf, rt.view.Description, func(id, serverID int64) {
+		if tables.CursorOf(r.user.Owner, id) != nil {
+			tables.CursorGone(id, serverID)
+		}
+	})
+	if s != nil {
+		(&scriptRun{r: r, script: s}).follow(first)
+		return
+	}
+	r.obey(r.work.WithTransaction())
+	r.plan()
+}
+
+// sessionKill is the delegate of a kill that asks each loop in turn what it has of the sessions.
+// Their writes may be running in the proxy's own sessions, which the kill must name too.
+type sessionKill struct {
+	r        *request
+	home     *Router
+	killed   map[[16]byte]bool
+	standIns map[[16]byte][][16]byte
+}
+
+func (rt *Router) killSessions(r *request) {
+	k := &sessionKill{r: r, home: rt, killed: r.cmd.KilledSessions(), standIns: map[[16]byte][][16]byte{}}
+	r.delegate = k
+	k.visit(0)
+}
+
+func (k *sessionKill) visit(loop int) {
+	routers := k.home.cluster.Routers
+	if loop == len(routers) {
+		k.home.loop.Post(k.send)
+		return
+	}
+	rt := routers[loop].(*Router)
+	rt.loop.Post(func() {
+		rt.listed.Each(k.note)
+		k.visit(loop + 1)
+	})
+}
+
+// note also sees to it that a stand-in serves no other write, which the kill might meet.
+func (k *sessionKill) note(r *request) {
+	session := r.cmd.Session
+	if !k.killed[session] {
+		return
+	}
+	r.number.retired = true
+	if r.history.OwnNumber {
+		k.standIns[session] = append(k.standIns[session], r.number.number.Session)
+	}
+	if step := r.current(); step.cmd.InTransaction && step.cmd.Session != session {
+		k.standIns[session] = append(k.standIns[session], step.cmd.Session)
+	}
+}
+
+func (k *sessionKill) send() {
+	r := k.r
+	if r.delegate != k { // it has ended
+		return
+	}
+	r.delegate = nil
+	r.contain(func() {
+		if len(k.standIns) > 0 {
+			message := buffer.Borrow(opmsg.AppendMsg(nil, 0, 0, r.cmd.Flags&opmsg.MoreToCome, r.cmd.AlsoKilling(k.standIns)))
+			r.message.Release()
+			r.message = r.router.instance.Buffers.Keep(message)
+			_ = r.parse() // it has been parsed before
+		}
+		r.plan()
+	})
+}
+
+func (k *sessionKill) resume() {}
+
+func (k *sessionKill) abandon() { k.r.finish() }

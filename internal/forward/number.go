@@ -1,0 +1,79 @@
+package forward
+
+import (
+	"time"
+
+	"github.com/mongoroute/mongoroute/internal/cluster"
+	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/opmsg"
+)
+
+// numbering gives a write a session and a number of the proxy's, under which it can be sent again, and checks what comes of that.
+type numbering struct {
+	r       *request
+	number  command.Number // zero unless history.OwnNumber
+	refused bool           // by a server, so it gets no other
+	retired bool           // a kill names its session, which must serve no other write
+}
+
+// wanted reports whether the write would get a number from a server that takes them.
+func (n *numbering) wanted() bool {
+	r := n.r
+	return r.history.Class == route.OtherWrite && r.router.view.Config.ExactlyOnce && !n.refused && r.cmd.Numberable()
+}
+
+func (n *numbering) adapt(edits *command.Edits) {
+	r := n.r
+	if n.wanted() && route.TakesNumber(&r.cmd, r.server) && len(r.message.B)+edits.Growth() <= opmsg.MaxMessageSize {
+		n.number = r.router.takeNumber(r.user, r.cmd.Session)
+		r.history.Class, r.history.OwnNumber = route.NumberedWrite, true
+	}
+	edits.Number = n.number
+}
+
+// refusedIn reports whether the write may be failing only because the proxy numbered it.
+func (n *numbering) refusedIn(reply *command.Reply) bool {
+	r := n.r
+	return r.history.OwnNumber && !reply.Clean() && !r.history.MayHaveRun() && r.resendable() && r.cmd.RefusesNumber(reply)
+}
+
+func (n *numbering) drop() {
+	n.release()
+	n.number, n.refused = command.Number{}, true
+	n.r.history.Class, n.r.history.OwnNumber = route.OtherWrite, false
+}
+
+func (n *numbering) release() {
+	if r := n.r; r.history.OwnNumber {
+		r.user.Sessions[r.router.index].Return(n.number, r.history.MayHaveRun() || n.retired)
+	}
+}
+
+// Displaced sessions are refreshed together, after refreshDelay or once a user has maxDisplaced on a loop.
+const (
+	refreshDelay = 10 * time.Second
+	maxDisplaced = 10_000
+)
+
+// takeNumber is for a write that runs in the proxy's session in place of its client's.
+// A server would take that one for idle, and after half an hour close its cursors.
+func (rt *Router) takeNumber(u *cluster.User, displaced [16]byte) command.Number {
+	sessions := &u.Sessions[rt.index]
+	count := sessions.Displace(displaced)
+	switch count {
+	case 1:
+		rt.loop.After(refreshDelay, func() { rt.refreshSessions(u) })
+	case maxDisplaced:
+		rt.loop.Post(func() { rt.refreshSessions(u) })
+	}
+	return sessions.Take()
+}
+
+// refreshSessions does not mind a failure, since each session's next write asks again.
+func (rt *Router) refreshSessions(u *cluster.User) {
+	body := u.Sessions[rt.index].Refresh()
+	if body != nil {
+		rt.Call(u, body, "", func([]byte) {})
+	}
+}

@@ -1,0 +1,86 @@
+package forward
+
+import (
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/mongoroute/mongoroute/internal/cluster"
+	"github.com/mongoroute/mongoroute/internal/netio/buffer"
+	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/opmsg"
+)
+
+// originKind says who has made a request.
+type originKind uint8
+
+const (
+	fromClient   originKind = iota
+	translated              // from a client's old opcode. It is checked, routed and counted as if the client had sent it
+	scriptStep              // the proxy's means to the end of a client's request
+	housekeeping            // no client waits for it
+)
+
+// origin is where a request comes from, and where its reply goes.
+type origin struct {
+	kind originKind
+
+	// For a translated command or a step.
+	run   *scriptRun
+	index int // in the script's step
+
+	// For housekeeping.
+	callback  func(reply []byte)
+	urgent    bool // clients' requests wait for it, so it does not queue behind them
+	versioned bool // a server has asked for its apiVersion
+
+	// For the proxy's own commands.
+	server   string        // unless empty, the only one that may get it
+	election bson.ObjectID // unless zero, the only one of that server's in which it may be sent
+}
+
+func (o *origin) isClients() bool { return o.kind <= translated }
+
+// parent returns the request whose script has made this one, or nil.
+func (o *origin) parent() *request {
+	if o.run == nil {
+		return nil
+	}
+	return o.run.r
+}
+
+// Call runs one of the proxy's own commands.
+func (rt *Router) Call(as *cluster.User, body []byte, server string, callback func(reply []byte)) {
+	rt.keepHouse(as, body, origin{kind: housekeeping, server: server, callback: rt.guarded(callback)})
+}
+
+// callUrgently is Call for a command that clients' requests wait for.
+func (rt *Router) callUrgently(as *cluster.User, body []byte, server string, callback func(reply []byte)) {
+	rt.urgent++
+	rt.keepHouse(as, body, origin{kind: housekeeping, server: server, callback: rt.guarded(callback), urgent: true})
+}
+
+func (rt *Router) keepHouse(as *cluster.User, body []byte, from origin) {
+	r := rt.begin(buffer.Borrow(opmsg.AppendMsg(nil, 0, 0, 0, body)), as, from)
+	rt.housekeeping.PushBack(&r.listed)
+	r.contain(func() { r.launch(nil) })
+}
+
+// launch starts a command that the proxy has made, on a connection that is lent already unless that is nil.
+func (r *request) launch(on *upstream) {
+	if r.origin.server != "" {
+		r.pin(r.origin.server)
+	}
+	err := r.parse()
+	switch {
+	case err != nil:
+		r.reject(err)
+	case r.cancelled != notCancelled:
+		r.rejectCancelled()
+	case on == nil:
+		r.fresh.guard()
+		r.plan()
+	case on.closed:
+		r.fail(command.HostUnreachable, "its connection has been closed")
+	default:
+		r.send(on)
+	}
+}

@@ -1,0 +1,44 @@
+package route
+
+import "github.com/mongoroute/mongoroute/internal/protocol/command"
+
+// maxCommitRepeats bounds those that follow an answer which has settled nothing.
+const maxCommitRepeats = 3
+
+// CommitConcern follows the write concern of a commit's attempts. A repeat asks for a
+// majority, since only that can say whether an earlier commit has happened.
+type CommitConcern struct {
+	protected  bool // replay answers for it, so the proxy goes on until the client's own concern is met too
+	repeated   bool // an earlier request has sent one
+	atMajority bool // the latest attempt was
+	asAsked    bool // the next one goes with the client's concern
+	repeats    int
+}
+
+// Protect is called before an attempt at a commit that replay answers for.
+func (c *CommitConcern) Protect(repeated bool) { c.protected, c.repeated = true, repeated }
+
+// AdaptCommit is called for each attempt at any request.
+func (h *History) AdaptCommit(edits *command.Edits) {
+	c := &h.Commit
+	c.atMajority, c.asAsked = (h.NeedsMajority() || c.repeated) && !c.asAsked, false
+	edits.Majority = c.atMajority
+}
+
+// AtMajority reports whether the proxy has raised the latest attempt's concern.
+func (c *CommitConcern) AtMajority() bool { return c.atMajority }
+
+// Repeated reports whether it has done that for any attempt.
+func (c *CommitConcern) Repeated() bool { return c.atMajority || c.repeats > 0 }
+
+// Unsettled reports whether a reply is not yet the one to give.
+func (c *CommitConcern) Unsettled(r *command.Request, reply *command.Reply) bool {
+	return c.protected && c.atMajority && c.repeats < maxCommitRepeats &&
+		(reply.Clean() && r.AsksBeyondMajority() || reply.ConcernTimedOut() && !r.HasWTimeout())
+}
+
+// Repeat follows such a reply.
+func (c *CommitConcern) Repeat(reply *command.Reply) {
+	c.repeats++
+	c.asAsked = reply.Clean()
+}
