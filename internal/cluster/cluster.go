@@ -157,6 +157,7 @@ func (c *Cluster) change(edit func(*View)) {
 		next.Version.Counter++
 	}
 	c.Timeline.Observe(next.Description, time.Now())
+	next.noteTerms()
 	c.noteElection(&next)
 	c.view.Store(&next)
 	c.postToAll(func(rt Router) { rt.Adopt(&next) })

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"github.com/mongoroute/mongoroute/internal/reads"
+	"github.com/mongoroute/mongoroute/internal/replay"
 	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/internal/session"
 )
@@ -10,6 +11,7 @@ import (
 type Memory struct {
 	Sessions    *session.Tables
 	Latest      route.Latest
+	Terms       replay.Terms
 	Written     reads.Mark
 	ReadConcern reads.DefaultConcern
 	Sightings   reads.History // belongs to the first loop

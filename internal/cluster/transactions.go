@@ -23,6 +23,16 @@ func (c *Cluster) Abort(loop int, abort *session.Abort, done func(error)) {
 	})
 }
 
+// noteTerms keeps what the monitors have seen of the members' last writes, for the replay of transactions.
+func (v *View) noteTerms() {
+	if !v.Config.Replay.Transactions {
+		return
+	}
+	for i := range v.Discovered.Servers {
+		v.Deployment.Memory.Terms.Observe(&v.Discovered.Servers[i], time.Time{})
+	}
+}
+
 // noteElection closes the transactions of an earlier primary, and has reads wait for what the new one has. It is called under Cluster.mu.
 func (c *Cluster) noteElection(v *View) {
 	d := v.Deployment

@@ -37,8 +37,8 @@ func (r *request) bind() {
 	switch {
 	case r.cmd.Kind == command.KillCursors:
 		r.router.killCursors(r)
-	case r.cmd.KillsSessions():
-		r.router.killSessions(r)
+	case r.cmd.Kills():
+		r.router.kill(r)
 	default:
 		verdict := r.work.Admit()
 		r.obey(verdict)

@@ -19,6 +19,7 @@ type cancellation uint8
 const (
 	notCancelled cancellation = iota
 	byOperator
+	bySessionKill
 	byTimeLimit // a rule's maxTime, or a script's limit
 )
 
@@ -82,7 +83,7 @@ func (rt *Router) CancelHousekeeping(name string, ended func(error)) {
 func (r *request) cancel(why cancellation, ended func(error)) {
 	r.cancelled = why
 	// The next command of a script is refused, and an abort of its own frees locks.
-	if r.run() != nil || r.origin.kind == scriptStep && r.history.Class == route.Abort {
+	if r.run() != nil || r.origin.kind == scriptStep && r.history.Class == route.Abort && r.outlivesClient {
 		ended(lostAttempt(r))
 		return
 	}
@@ -103,14 +104,17 @@ func (r *request) cancel(why cancellation, ended func(error)) {
 }
 
 func (r *request) cancelError() *command.Error {
-	if r.cancelled == byTimeLimit {
+	switch r.cancelled {
+	case byTimeLimit:
 		return overdueError()
+	case bySessionKill:
+		return route.Cancelled(&r.history, "its session was killed")
 	}
-	return route.Cancelled(&r.history)
+	return route.Cancelled(&r.history, "an operator cancelled the request")
 }
 
 func (r *request) rejectCancelled() {
-	r.stats.cancel([...]status.Refusal{byOperator: status.Operator, byTimeLimit: status.MaxTime}[r.cancelled])
+	r.stats.cancel([...]status.Refusal{byOperator: status.Operator, bySessionKill: status.Operator, byTimeLimit: status.MaxTime}[r.cancelled])
 	r.reject(r.cancelError())
 }
 

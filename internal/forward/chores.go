@@ -45,7 +45,7 @@ func (o *orphan) kill() {
 	rt.Call(o.user, o.Command, o.Place.Server, func(reply []byte) {
 		var kills command.KillResults
 		kills.Add(command.CursorIDs{o.Place.ID: o.ID}, reply)
-		if kills.Gone(o.ID) {
+		if kills.Fate(o.ID).Gone() {
 			o.deployment.Memory.Sessions.CursorGone(o.ID, o.Place.ID)
 		} else if o.attempts < orphanAttempts {
 			rt.loop.After(orphanPause, o.kill)

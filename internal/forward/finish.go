@@ -45,6 +45,9 @@ func (r *request) learn(reply *command.Reply) {
 	if r.cmd.ChangeStream || r.history.ChangeStream {
 		d.FormerStreams.Learn(reply)
 	}
+	if r.cmd.Is("create") && r.server.Type == sdam.Mongos {
+		r.router.forgetKind(string(r.cmd.AppendNamespace(nil)))
+	}
 	if r.cmd.Info.ManagesUsers {
 		r.router.cluster.Directory.InvalidateAll()
 	}

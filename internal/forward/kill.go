@@ -2,6 +2,8 @@ package forward
 
 import (
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
+	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/internal/replay"
 	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
@@ -14,10 +16,9 @@ func (rt *Router) killCursors(r *request) {
 	if r.cmd.Is("killCursors") {
 		tables.KillingCursors(r.cmd.CursorIDs(), r.user.Owner)
 	}
-	s, first := route.KillCursors(&r.cmd, tables.PlaceOf, rt.view.Description, func(id, serverID int64) {
-		if tables.CursorOf(r.user.Owner, id) != nil {
-			tables.CursorGone(id, serverID)
-		}
+	by := r.user.Owner
+	s, first := route.KillCursors(&r.cmd, tables.PlaceOf, rt.view.Description, func(id, serverID int64, fate command.Fate) {
+		tables.CursorKilled(id, serverID, by, fate)
 	})
 	if s != nil {
 		(&scriptRun{r: r, script: s}).follow(first)
@@ -27,17 +28,18 @@ func (rt *Router) killCursors(r *request) {
 	r.plan()
 }
 
-// sessionKill is the delegate of a kill that asks each loop in turn what it has of the sessions.
-// Their writes may be running in the proxy's own sessions, which the kill must name too.
+// sessionKill is the delegate of a kill, which each loop hears of in turn before it is sent. A session's requests
+// may be waiting in the proxy, and its writes may be running in the proxy's own sessions, which the kill must name too.
 type sessionKill struct {
+	*command.Kill
 	r        *request
 	home     *Router
-	killed   map[[16]byte]bool
+	by       uint64
 	standIns map[[16]byte][][16]byte
 }
 
-func (rt *Router) killSessions(r *request) {
-	k := &sessionKill{r: r, home: rt, killed: r.cmd.KilledSessions(), standIns: map[[16]byte][][16]byte{}}
+func (rt *Router) kill(r *request) {
+	k := &sessionKill{Kill: r.cmd.Kill(), r: r, home: rt, by: r.user.Owner, standIns: map[[16]byte][][16]byte{}}
 	r.delegate = k
 	k.visit(0)
 }
@@ -55,17 +57,29 @@ func (k *sessionKill) visit(loop int) {
 	})
 }
 
-// note also sees to it that a stand-in serves no other write, which the kill might meet.
 func (k *sessionKill) note(r *request) {
-	session := r.cmd.Session
-	if !k.killed[session] {
-		return
+	session, step, mine := r.cmd.Session, r.current(), r.user.Owner == k.by
+	running := k.Operation && step.stage == sent
+	if running {
+		r.obey(r.work.Unprotect(replay.Over))
 	}
+	r.wrap.killed = r.wrap.killed || running || k.MayEnd(session, mine) || k.MayEnd(step.cmd.Session, mine)
+	if k.Names(session) {
+		k.noteStandIns(r, step)
+	}
+	if k.SurelyEnds(session, mine) && step.stage.waitsInProxy() && !r.cmd.EndsWork() && !r.cmd.Kills() {
+		r.contain(func() { r.router.cancelWhole(r, bySessionKill, func(error) {}) })
+	}
+}
+
+// noteStandIns also sees to it that they serve no other write, which the kill might meet.
+func (k *sessionKill) noteStandIns(r, step *request) {
+	session := r.cmd.Session
 	r.number.retired = true
 	if r.history.OwnNumber {
 		k.standIns[session] = append(k.standIns[session], r.number.number.Session)
 	}
-	if step := r.current(); step.cmd.InTransaction && step.cmd.Session != session {
+	if step.cmd.InTransaction && step.cmd.Session != session {
 		k.standIns[session] = append(k.standIns[session], step.cmd.Session)
 	}
 }

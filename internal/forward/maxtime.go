@@ -14,7 +14,7 @@ import (
 // keepsTime is for a request that has a server. A connection with no login is exempt from the default, or may not read.
 func (g *ruling) keepsTime() bool {
 	r := g.r
-	return g.maxTime != 0 && (r.cmd.Kind == command.GetMore ||
+	return g.maxTime != 0 && (r.cmd.Kind == command.GetMore || r.cmd.BadMaxTime ||
 		r.cmd.TakesDefaultMaxTime(r.server.MaxWireVersion) && r.member.Deployment.CredentialOf(r.user) != nil)
 }
 

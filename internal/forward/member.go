@@ -38,7 +38,7 @@ type member struct {
 	replies     uint64          // of any kind, so far
 	aliveCheck  transport.Timer // nil unless one is due for the reads that queue
 
-	polling   bool // see pollLag
+	polling   bool // see pollMembers
 	lastWrite reads.Position
 }
 

@@ -11,10 +11,11 @@ import (
 
 // numbering gives a write a session and a number of the proxy's, under which it can be sent again, and checks what comes of that.
 type numbering struct {
-	r       *request
-	number  command.Number // zero unless history.OwnNumber
-	refused bool           // by a server, so it gets no other
-	retired bool           // a kill names its session, which must serve no other write
+	r                 *request
+	number            command.Number // zero unless history.OwnNumber
+	collectionChecked bool           // see timeseries.go
+	refused           bool           // it gets none, or no other
+	retired           bool           // a kill names its session, which must serve no other write
 }
 
 // wanted reports whether the write would get a number from a server that takes them.

@@ -75,6 +75,8 @@ func (r *request) approach(index int) {
 	case verdict.Action != session.Proceed:
 	case r.wrap.applies(server):
 		r.wrap.protect(index)
+	case r.number.mustCheckCollection(server):
+		r.number.checkCollection(index)
 	case r.fresh.mustWait(r.router.members[index], server):
 		r.fresh.await(index)
 	default:

@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/reads"
 	"github.com/mongoroute/mongoroute/sdam"
@@ -8,24 +9,29 @@ import (
 
 // This file asks members what their monitors hear of too seldom, or not at all. The first loop does.
 
-// pollLag asks each member for its last write.
-func (rt *Router) pollLag() {
-	v := rt.view
-	history := &v.Deployment.Memory.Sightings
+// pollMembers asks each for its last write, while there is a limit on lag or a transaction that may need replaying.
+func (rt *Router) pollMembers() {
+	v, memory := rt.view, rt.view.Deployment.Memory
+	wanted := v.Config.WatchesLag || v.Config.Replay.Transactions && memory.Sessions.LoggedBytes() > 0
 	for i, m := range rt.members {
-		switch t := v.Selectable.Servers[i].Type; {
-		case !v.Config.WatchesLag:
-			*history = reads.History{}
-			history.Judge(&m.Progress, m.lastWrite)
-		case !m.polling && (t == sdam.RSPrimary || t == sdam.RSSecondary):
-			m.polling = true
-			rt.callUrgently(rt.cluster.Directory.ProxyUser(), command.IsMaster(), m.Address, func(reply []byte) {
-				m.polling, m.lastWrite = false, reads.PositionOf(new(sdam.ParseHello(m.Address, reply)))
-				if m.Deployment == rt.view.Deployment {
-					rt.judgeLag(m)
-				}
-			})
+		if !v.Config.WatchesLag {
+			memory.Sightings = reads.History{}
+			memory.Sightings.Judge(&m.Progress, m.lastWrite)
 		}
+		if t := v.Description.Servers[i].Type; wanted && !m.polling && (t == sdam.RSPrimary || t == sdam.RSSecondary) {
+			m.polling = true
+			rt.callUrgently(rt.cluster.Directory.ProxyUser(), command.IsMaster(), m.Address, m.polled)
+		}
+	}
+}
+
+func (m *member) polled(reply []byte) {
+	rt, server := m.router, sdam.ParseHello(m.Address, reply)
+	m.polling, m.lastWrite = false, reads.PositionOf(&server)
+	clock, _ := bsonwalk.Lookup(reply, "localTime").Raw().TimeOK()
+	m.Deployment.Memory.Terms.Observe(&server, clock)
+	if m.Deployment == rt.view.Deployment && rt.view.Config.WatchesLag {
+		rt.judgeLag(m)
 	}
 }
 

@@ -46,6 +46,9 @@ func (c *client) withTimes(body []byte) []byte {
 		return body
 	}
 	times := c.times()
+	if r := c.request; r != nil && r.cmd.MayUseSecondary() { // or its session's next read would wait for writes that it has not seen
+		times.Operation = min(times.Operation, route.Oldest(c.router.view.Description))
+	}
 	return command.With(body, times.AppendClock(nil))
 }
 

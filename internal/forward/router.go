@@ -40,6 +40,7 @@ type Router struct {
 	watching     bool // a check of those is due
 	running      int  // clients' requests that a pause waits for
 	counters     status.Counters
+	kinds        collectionKinds
 	collections  knownCollections
 	shapes       shape.Cache
 	matcher      rules.Matcher
@@ -69,7 +70,9 @@ func (rt *Router) Adopt(v *cluster.View) {
 	rt.view, rt.members = v, make([]*member, len(v.Members))
 	rt.planner.Use(v.Selectable, v.Deployment.Options.LocalThreshold)
 	s := &rt.sessions
-	s.Tables, s.Servers, s.Settings, s.FormerStreams = v.Deployment.Memory.Sessions, v.Description, &v.Config.Replay, v.Deployment.FormerStreams
+	memory := v.Deployment.Memory
+	s.Tables, s.Latest, s.Terms = memory.Sessions, &memory.Latest, &memory.Terms
+	s.Servers, s.Settings, s.FormerStreams = v.Description, &v.Config.Replay, v.Deployment.FormerStreams
 	for i, m := range v.Members {
 		if j := slices.Index(old.Members, m); j >= 0 {
 			rt.members[i] = oldMembers[j]
@@ -177,7 +180,7 @@ func (rt *Router) sweep() {
 	if rt.index == 0 {
 		rt.instance.ShareDescriptors()
 		v.Deployment.Memory.Sessions.Expire(rt.loop.Now(), v.Config.Pins.CursorTimeout, v.Config.Pins.TransactionTimeout)
-		rt.pollLag()
+		rt.pollMembers()
 		rt.pollDefaultConcern()
 		rt.cluster.CheckTransactions()
 		rt.cluster.ReleaseHidden()

@@ -74,7 +74,7 @@ func (r *request) adapt(edits *command.Edits) {
 		clock.Adapt(&r.cmd, edits)
 	}
 	r.fresh.adapt(edits)
-	r.history.AdaptCommit(edits)
+	r.history.AdaptCommit(rt.view.Description, edits)
 	if r.origin.versioned {
 		edits.Extra = wire.APIVersion
 	}

@@ -21,7 +21,8 @@ type simStore struct {
 	writes    int                        // so far, which is the primary's time
 	open      map[string]*simTransaction // by session and number
 	committed map[string]bool
-	saw       map[int]int // the version that each committed statement has seen
+	saw       map[int]int    // the version that each committed statement has seen
+	versionAt map[uint32]int // by the primary's time
 }
 
 type simTransaction struct {
@@ -67,6 +68,10 @@ func (n *node) runInTime(body bson.Raw) (reply bson.Raw) {
 		if reply = n.run(body); n == n.primary && name != "find" && name != "getMore" {
 			n.writes++
 			n.copied = n.position()
+			if n.versionAt == nil {
+				n.versionAt = map[uint32]int{}
+			}
+			n.versionAt[n.lastWrite().I] = n.version
 			n.replicate()
 		}
 	}
@@ -99,6 +104,12 @@ func (n *node) runInTransaction(name string, op int, body bson.Raw) bson.Raw {
 	case starts:
 		x = &simTransaction{term: n.term, version: n.version}
 		n.open[key] = x
+		if _, at, past := body.Lookup("readConcern", "atClusterTime").TimestampOK(); past {
+			x.version = n.versionAt[at]
+			if x.aborted = x.version != n.version && n.version%2 == 0; x.aborted { // every other change is to what it writes
+				return doc("ok", 0, "code", 112, "errmsg", "write conflict", "errorLabels", array("TransientTransactionError"))
+			}
+		}
 	case n.committed[key] && name == "commitTransaction":
 		return doc("ok", 1, "n", 1, "op", op)
 	case n.committed[key]:
@@ -118,7 +129,7 @@ func (n *node) runInTransaction(name string, op int, body bson.Raw) bson.Raw {
 	default:
 		x.statements = append(x.statements, op)
 	}
-	return doc("ok", 1, "n", 1, "op", op, "version", x.version)
+	return doc("ok", 1, "n", 1, "nModified", 1, "op", op, "version", x.version)
 }
 
 const documentsInCursor = 9

@@ -129,7 +129,11 @@ func (s *scriptRun) start(index int, c script.Command) {
 	}
 	child.deployment = r.deployment
 	child.history.ChangeStream, child.history.Spent = r.history.ChangeStream, c.SameConnection || !c.Election.IsZero()
-	child.history.Commit.Protect(false)
+	child.history.Commit.Protect(c.Majority)
+	child.constraints.Avoid = slices.Clone(c.Avoid)
+	if c.Delay != 0 {
+		child.wait.retryAt, child.wait.backOffAll = child.arrived+c.Delay, true
+	}
 	child.work.Traits = r.work.Traits
 	if c.Server == "" {
 		child.fresh.Freshness = r.work.Traits.Freshness

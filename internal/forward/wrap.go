@@ -11,9 +11,10 @@ import (
 
 // wrapping protects a write that can have no number, with replay on.
 type wrapping struct {
-	r     *request
-	plain replay.Result // why it runs unprotected, once that is decided
-	tries int           // that failovers have cut off
+	r      *request
+	plain  replay.Result // why it runs unprotected, once that is decided
+	killed bool          // a kill may have been meant for it, so a failover must not bring it back
+	tries  int           // that failovers have cut off
 }
 
 // applies reports whether the request is such a write, and about to go to a primary.
@@ -71,6 +72,8 @@ func (w *wrapping) ended(write *replay.Write) {
 		r.reject(write.Error)
 	case r.cancelled != notCancelled:
 		r.rejectCancelled()
+	case write.Again && w.killed:
+		r.fail(command.Interrupted, "the write was cut off after a kill")
 	case write.Again && w.tries+1 >= replay.MaxReplays:
 		r.router.countReplay(replay.Outcome(replay.OfWrite, replay.Interrupted))
 		r.fail(command.HostUnreachable, "failovers have cut the write off three times")

@@ -21,7 +21,7 @@ type Position struct {
 
 // PositionOf returns a server's last write.
 func PositionOf(s *sdam.Server) Position {
-	return Position{s.OpTime.Term, command.Timestamp(s.OpTime.Timestamp.T)<<32 | command.Timestamp(s.OpTime.Timestamp.I)}
+	return Position{s.OpTime.Term, command.TimestampFrom(s.OpTime.Timestamp)}
 }
 
 // After goes by the term first, since a deposed primary's clock can be ahead of writes that it lacks.

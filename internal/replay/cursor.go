@@ -19,6 +19,8 @@ type Query struct {
 	body      []byte
 	delivered int64
 	digest    digest
+	seen      command.Timestamp // how far its member had got at the last batch, at the query's read concern; 0 for a snapshot
+	snapshot  bool
 }
 
 // SuitsCursor reports whether a request's cursor could be opened again.
@@ -36,7 +38,7 @@ func NewQuery(r *command.Request, first *command.Reply) Query {
 	if r.DefaultPreference != nil {
 		body = command.With(body, bsoncore.AppendDocumentElement(nil, "$readPreference", r.DefaultPreference))
 	}
-	q := Query{body: reopening(body, first)}
+	q := Query{body: reopening(body, first), snapshot: first.SnapshotTime() != 0}
 	q.Record(first)
 	return q
 }
@@ -50,14 +52,21 @@ func reopening(query []byte, first *command.Reply) []byte {
 		query = command.With(command.Replace(query, "batchSize", nil), none)
 	}
 	if at := first.SnapshotTime(); at != 0 {
-		concern := bsoncore.BuildDocument(nil, bsoncore.AppendStringElement(nil, "level", "snapshot"), at.Append(nil, "atClusterTime"))
-		query = command.With(command.Replace(query, "readConcern", nil), bsoncore.AppendDocumentElement(nil, "readConcern", concern))
+		query = command.With(command.Replace(query, "readConcern", nil), command.AppendSnapshot(nil, at))
 	}
 	return query
 }
 
 // Record adds a batch that the client is given.
-func (q *Query) Record(reply *command.Reply) { q.delivered += q.digest.addDocuments(reply.Batch()) }
+func (q *Query) Record(reply *command.Reply) {
+	q.delivered += q.digest.addDocuments(reply.Batch())
+	if !q.snapshot {
+		q.seen = max(q.seen, reply.OperationTime)
+	}
+}
+
+// Members that are behind are tried so often, with a pause once each has been.
+const maxBehind, behindPause = 25, 200 * time.Millisecond
 
 // Reopen is the script that runs a cursor's query again, and reads past what the client has.
 type Reopen struct {
@@ -68,56 +77,90 @@ type Reopen struct {
 
 	told    Query
 	query   command.Request
-	lookUp  *LookUp // nil unless its command is running
 	maxTime time.Duration
 	ended   func() Result
+	next    func(script.Result, *command.Reply) script.Step
+	behind  []string // each member that has had older data, for each time that it had
+	lookUp  *LookUp  // nil unless its command is running
 	read    int64
 	digest  digest
 }
 
 // NewReopen starts the query again. maxTime bounds the reading, and it stops as soon as ended returns a reason.
 func NewReopen(told Query, maxTime time.Duration, ended func() Result) (*Reopen, script.Step) {
-	r, step := &Reopen{told: told, maxTime: maxTime, ended: ended}, script.Send("", told.body)
+	r := &Reopen{told: told, maxTime: maxTime, ended: ended}
+	step := r.open(0)
 	_ = r.query.Parse(slices.Clone(step.Commands[0].Message)) // it has been parsed before
 	return r, step
 }
 
+func (r *Reopen) open(delay time.Duration) script.Step {
+	r.next = r.opened
+	step := script.Send("", r.told.body)
+	step.Commands[0].Avoid, step.Commands[0].Delay = r.behind, delay
+	return step
+}
+
 // Continue takes the query's reply, then those of the look-up, then the batches.
 func (r *Reopen) Continue(result script.Result) script.Step {
-	if r.Result != "" { // it was the kill
-		return script.Step{}
-	}
-	reply, opened := result.Reply(), r.Server != ""
+	reply := result.Reply()
 	switch {
+	case r.Result != "": // it was the kill
+		return script.Step{}
+	case r.next == nil: // it was that of a cursor on a member that is behind
+		return r.tryAgain()
 	case result.TimedOut:
 		return r.giveUp(TooSlow)
 	case reply.Interrupted() && !result.Spent:
 		return r.giveUp(Interrupted)
 	case !reply.OK:
 		return r.giveUp(Refused)
-	case r.lookUp != nil:
-		return r.checkCollection(result.Body)
 	}
-	r.ID, r.Server = reply.CursorID, result.Server
-	r.read += r.digest.addDocuments(reply.Batch())
-	if opened {
-		return r.readOn()
-	}
-	r.lookUp = NewLookUp(&r.query) // after the query, whose cursor dies with its collection
-	step := script.Send(r.Server, r.lookUp.Command())
-	step.Limit = r.maxTime
-	return step
+	return r.next(result, reply)
 }
 
-func (r *Reopen) checkCollection(reply []byte) script.Step {
-	collections, done := r.lookUp.Take(reply)
+// opened relies on the empty first batch: every document is read after this reply's operationTime.
+func (r *Reopen) opened(result script.Result, reply *command.Reply) script.Step {
+	r.ID, r.Server = reply.CursorID, result.Server
+	if reply.OperationTime >= r.told.seen {
+		r.read += r.digest.addDocuments(reply.Batch())
+		r.lookUp, r.next = NewLookUp(&r.query, true), r.checkCollections // after the query, whose cursor dies with its collection
+		step := script.Send(r.Server, r.lookUp.Command())
+		step.Limit = r.maxTime
+		return step
+	}
+	r.behind, r.next = append(r.behind, r.Server), nil
+	if r.ID == 0 {
+		return r.tryAgain()
+	}
+	return r.kill()
+}
+
+func (r *Reopen) tryAgain() script.Step {
+	switch {
+	case len(r.behind) >= maxBehind:
+		return r.giveUp(Behind)
+	case slices.Contains(r.behind[:len(r.behind)-1], r.Server):
+		return r.open(behindPause)
+	}
+	return r.open(0)
+}
+
+func (r *Reopen) checkCollections(result script.Result, _ *command.Reply) script.Step {
+	collections, done := r.lookUp.Take(result.Body)
 	switch {
 	case !done:
 		return script.Send(r.Server, r.lookUp.Command())
 	case collections != r.told.Collections:
 		return r.giveUp(Changed)
 	}
-	r.lookUp = nil
+	r.lookUp, r.next = nil, r.takeBatch
+	return r.readOn()
+}
+
+func (r *Reopen) takeBatch(_ script.Result, reply *command.Reply) script.Step {
+	r.ID = reply.CursorID
+	r.read += r.digest.addDocuments(reply.Batch())
 	return r.readOn()
 }
 
@@ -141,7 +184,13 @@ func (r *Reopen) giveUp(why Result) script.Step {
 	if r.ID == 0 || why == Interrupted && r.lookUp == nil { // a getMore that is cut off has its cursor killed already
 		return script.Step{}
 	}
-	return cleanUp(r.Server, command.KillCursor(r.query.DB, r.query.Collection(), r.ID, []byte(r.query.APIFields())))
+	return r.kill()
+}
+
+func (r *Reopen) kill() script.Step {
+	id := r.ID
+	r.ID = 0
+	return cleanUp(r.Server, command.KillCursor(r.query.DB, r.query.Collection(), id, []byte(r.query.APIFields())))
 }
 
 // Abandon kills the new cursor.

@@ -39,6 +39,8 @@ const (
 	TooSlow     Result = "too_slow"    // a cursor took too long to catch up, or a write to run
 	Interrupted Result = "interrupted" // by further failovers, or by its client's leaving
 	Refused     Result = "refused"     // a server answered with an error
+	Behind      Result = "behind"      // no member has data as new as the cursor has given
+	NoSnapshot  Result = "no_snapshot" // the new primary is not known to have the transaction's
 	Foreign     Result = "foreign"     // another instance began it
 
 	TooLarge          Result = "too_large"

@@ -48,6 +48,9 @@ func sent(step script.Step) string {
 	if w, _ := msg.Body.Lookup("writeConcern", "w").StringValueOK(); w != "" {
 		name += "@" + w
 	}
+	if step.Commands[0].Majority {
+		name += "@majority"
+	}
 	return name
 }
 
@@ -70,7 +73,7 @@ func atMajority(r script.Result) script.Result {
 }
 
 const (
-	done      = "{'ok': 1, 'n': 1}"
+	done      = "{'ok': 1, 'n': 1, 'nModified': 1}"
 	noSuch    = "{'ok': 0, 'code': 251}"
 	cutOff    = "{'ok': 0, 'code': 11602}"
 	concernKO = "'writeConcernError': {'code': 64}"
@@ -97,9 +100,10 @@ func TestARerunGoesOnOnlyIfTheClientCouldNotTell(t *testing.T) {
 		"{'cursor': {'firstBatch': [{'a': 1}, {'a': 2}], 'id': 6}, 'ok': 1, 'writeErrors': [{'code': 11000}]}":    Changed,
 		"{'ok': 0, 'code': 112}": Changed,
 		"{'ok': 0, 'code': 117}": Refused,
+		"{'ok': 0, 'code': 239}": NoSnapshot,
 		cutOff:                   Interrupted,
 	} {
-		rerun, step := NewRerun(recorded(done, told), second, protected)
+		rerun, step := NewRerun(Record{Statements: recorded(done, told)}, second, protected)
 		got := play(rerun, step, from(second, done), from(second, reply))
 		if got != "find find end" || rerun.Result != want || rerun.Taken != (want == Refused) {
 			t.Errorf("%s: sent %s, and ended as %+v", reply, got, rerun)
@@ -144,25 +148,29 @@ func TestAWrappedWriteEndsOneWay(t *testing.T) {
 	type results = []script.Result
 	ok, lost := from(first, done), from(first, "{'ok': 0, 'code': 6}")
 	lost.MayHaveRun = true
+	unchanged := from(first, "{'ok': 1, 'n': 3, 'nModified': 0}")
 	for name, c := range map[string]struct {
 		timeLeft   time.Duration
 		results    results
 		sent, ends string
 	}{
-		"no fault":                {0, results{ok, ok}, "update commit end", "answer"},
-		"a write error":           {0, results{from(first, "{'ok': 1, 'writeErrors': [{'code': 11000}]}"), ok}, "update abort end", "refused"},
-		"a conflict":              {0, results{from(first, "{'ok': 0, 'code': 112}"), ok}, "update abort end", "refused"},
-		"its own time bound":      {0, results{from(first, "{'ok': 0, 'code': 50}"), ok}, "update abort end", "too_slow"},
-		"the client's":            {time.Millisecond, results{from(first, "{'ok': 0, 'code': 50}"), ok}, "update abort end", command.NotRun},
-		"a kill":                  {0, results{from(first, "{'ok': 0, 'code': 11601}"), ok}, "update abort end", command.NotRun},
-		"results that do not fit": {0, results{from(first, "{'ok': 1, 'cursor': {'id': 4}}"), ok}, "update abort end", "too_large"},
-		"a lost statement":        {0, results{lost, ok}, "update abort end", "again"},
-		"a lost primary":          {0, results{ok, from(second, noSuch), from(second, noSuch)}, "update commit commit@majority end", "again"},
-		"a repeated commit":       {0, results{ok, atMajority(from(second, noSuch))}, "update commit end", "again"},
-		"a killed session":        {0, results{ok, atMajority(from(first, noSuch))}, "update commit end", command.NotRun},
-		"a commit in doubt":       {0, results{ok, lost, ok}, "update commit abort end", command.OutcomeUnknown},
-		"a denial in doubt":       {0, results{ok, from(second, noSuch), lost, ok}, "update commit commit@majority abort end", command.OutcomeUnknown},
-		"a wrong write concern":   {0, results{ok, from(first, "{'ok': 0, 'code': 9}"), ok, from(first, noSuch)}, "update commit abort commit@majority end", "refused"},
+		"no fault":                   {0, results{ok, ok}, "update commit end", "answer"},
+		"no change":                  {0, results{unchanged, ok}, "update abort end", "answer"},
+		"no change, and an election": {0, results{unchanged, from(second, noSuch), ok}, "update abort abort end", "again"},
+		"no change, and a kill":      {0, results{unchanged, from(first, noSuch), ok}, "update abort abort end", command.NotRun},
+		"a write error":              {0, results{from(first, "{'ok': 1, 'writeErrors': [{'code': 11000}]}"), ok}, "update abort end", "refused"},
+		"a conflict":                 {0, results{from(first, "{'ok': 0, 'code': 112}"), ok}, "update abort end", "refused"},
+		"its own time bound":         {0, results{from(first, "{'ok': 0, 'code': 50}"), ok}, "update abort end", "too_slow"},
+		"the client's":               {time.Millisecond, results{from(first, "{'ok': 0, 'code': 50}"), ok}, "update abort end", command.NotRun},
+		"a kill":                     {0, results{from(first, "{'ok': 0, 'code': 11601}"), ok}, "update abort end", command.NotRun},
+		"results that do not fit":    {0, results{from(first, "{'ok': 1, 'cursor': {'id': 4}}"), ok}, "update abort end", "too_large"},
+		"a lost statement":           {0, results{lost, ok}, "update abort end", "again"},
+		"a lost primary":             {0, results{ok, from(second, noSuch), from(second, noSuch)}, "update commit commit@majority end", "again"},
+		"a repeated commit":          {0, results{ok, atMajority(from(second, noSuch))}, "update commit end", "again"},
+		"a killed session":           {0, results{ok, atMajority(from(first, noSuch))}, "update commit end", command.NotRun},
+		"a commit in doubt":          {0, results{ok, lost, ok}, "update commit abort end", command.OutcomeUnknown},
+		"a denial in doubt":          {0, results{ok, from(second, noSuch), lost, ok}, "update commit commit@majority abort end", command.OutcomeUnknown},
+		"a wrong write concern":      {0, results{ok, from(first, "{'ok': 0, 'code': 9}"), ok, from(first, noSuch)}, "update commit abort commit@majority end", "refused"},
 	} {
 		r, message := request("{'update': 'c', 'updates': [{'multi': true}]}")
 		w, step := Wrap(r, message, command.Number{Transaction: 1}, time.Second, func() time.Duration { return c.timeLeft })
@@ -183,11 +191,41 @@ func TestAWrappedWriteEndsOneWay(t *testing.T) {
 	}
 }
 
+func TestABatchCommitsOnlyIfEachStatementHasChangedItsDocument(t *testing.T) {
+	for changed, want := range map[string]string{"2": "update commit end", "1": "update abort end"} {
+		r, message := request("{'update': 'c', 'updates': [{'q': {'_id': 1}}, {'q': {'_id': 2}}]}")
+		w, step := Wrap(r, message, command.Number{Transaction: 1}, time.Second, func() time.Duration { return 0 })
+		got := play(w, step, from(first, "{'ok': 1, 'n': 2, 'nModified': "+changed+"}"), from(first, done))
+		if got != want || (w.Plain == Unsuitable) != (changed == "1") {
+			t.Errorf("%s changed: sent %s, and ended as %+v", changed, got, w)
+		}
+	}
+}
+
 func TestWhichWritesAreWrapped(t *testing.T) {
-	const many = "'update': 'c', '$db': 'd', 'updates': [{'multi': true}]"
+	const (
+		many = "'update': 'c', '$db': 'd', 'updates': [{'multi': true}]"
+		two  = "'update': 'c', '$db': 'd', 'updates': [{'q': {'_id': 1}}, "
+		bulk = "'bulkWrite': 1, '$db': 'admin', 'ops': [{'insert': 0}, {'update': 0, 'filter': {'_id': 1}}]"
+	)
 	for fields, want := range map[string]bool{
 		many: true,
-		"'update': 'c', '$db': 'd', 'updates': [{}, {}]":               true,
+		two + "{'q': {'_id': {'a': 1}, 'b': 2}}]":                                        true,
+		two + "{'q': {'a': 1}}]":                                                         false,
+		two + "{'q': {'_id': {'$gt': 1}}}]":                                              false,
+		two + "{'q': {'_id': 'a'}, 'collation': {}}]":                                    false,
+		two + "{'q': {'_id': {'$regularExpression': {'pattern': 'a', 'options': ''}}}}]": false,
+		bulk:                                                           true,
+		bulk + ", 'cursor': {'batchSize': 2}":                          true,
+		bulk + ", 'cursor': {'batchSize': -1}":                         false,
+		bulk + ", 'cursor': {'batchSize': 'x'}":                        false,
+		bulk + ", 'cursor': 1":                                         false,
+		many + ", 'cursor': {}":                                        false,
+		many + ", 'maxTimeMS': 5000.0":                                 true,
+		many + ", 'maxTimeMS': 5000.5":                                 false,
+		many + ", 'maxTimeMS': -1":                                     false,
+		many + ", 'maxTimeMS': 1e10":                                   false,
+		many + ", 'maxTimeMS': '5'":                                    false,
 		"'delete': 'c', '$db': 'd', 'deletes': [{'limit': 0}]":         true,
 		"'update': 'c', '$db': 'd', 'updates': [{}]":                   false,
 		"'update': 'c', '$db': 'd', 'updates': [{}, {'upsert': true}]": false,
@@ -226,10 +264,67 @@ func TestACursorGoesOnOnlyAfterTheSameDocumentsOfTheSameCollection(t *testing.T)
 	} {
 		query, _ := request("{'find': 'c', '$db': 'd'}")
 		told := NewQuery(query, command.ReplyOf(batch("5", "{'a': 1}, {'a': 2}").Body))
-		told.Collections, _ = NewLookUp(query).Take(same.Body)
+		told.Collections, _ = NewLookUp(query, true).Take(same.Body)
 		reopen, step := NewReopen(told, time.Second, protected)
 		if got := play(reopen, step, c.results...); got != c.sent || reopen.Result != c.want {
 			t.Errorf("%s: sent %s, and ended as %s", name, got, reopen.Result)
+		}
+	}
+}
+
+func TestACursorNeverGoesOnInOlderData(t *testing.T) {
+	at := func(p Primary, seconds, id string) script.Result {
+		return from(p, "{'ok': 1, 'cursor': {'id': "+id+", 'firstBatch': []}, 'operationTime': {'$timestamp': {'t': "+seconds+", 'i': 1}}}")
+	}
+	query, _ := request("{'find': 'c', '$db': 'd'}")
+	told := NewQuery(query, command.ReplyOf(at(first, "5", "5").Body))
+	told.Record(command.ReplyOf(at(first, "7", "5").Body))
+
+	reopen, _ := NewReopen(told, time.Second, protected)
+	kill, next := reopen.Continue(at(second, "6", "8")), reopen.Continue(from(second, done))
+	if c := next.Commands[0]; sent(kill) != "killCursors" || sent(next) != "find" || len(c.Avoid) != 1 || c.Avoid[0] != second.Address {
+		t.Errorf("a member that is behind the last batch: sent %s, and then %s as %+v", sent(kill), sent(next), c)
+	}
+	if got := sent(reopen.Continue(at(first, "7", "9"))); got != "listCollections" {
+		t.Errorf("a member that has got as far: sent %s", got)
+	}
+
+	reopen, step := NewReopen(told, time.Second, protected)
+	var waited time.Duration
+	for sent(step) == "find" {
+		waited += step.Commands[0].Delay
+		step = reopen.Continue(at(second, "6", "0"))
+	}
+	if reopen.Result != Behind || waited < time.Second {
+		t.Errorf("no member gets as far: ended as %q after %v", reopen.Result, waited)
+	}
+}
+
+func TestALookUpCoversAllThatAQueryReads(t *testing.T) {
+	const collection = "{'info': {'uuid': {'$binary': {'base64': 'AAAA', 'subType': '00'}}}}"
+	catalog := map[string]string{"c": collection, "joined": collection, "added": collection, "base": collection, "deep": collection,
+		"view": "{'options': {'viewOn': 'base', 'pipeline': [{'$graphLookup': {'from': 'deep'}}]}}"}
+	query, _ := request(`{'aggregate': 'c', '$db': 'd', 'pipeline': [{'$lookup': {'from': 'joined', 'pipeline': [{'$unionWith': 'view'}]}},
+		{'$facet': {'a': [{'$unionWith': {'coll': 'added'}}]}}]}`)
+	look := func(changed, to string) Collections {
+		for l := NewLookUp(query, true); ; {
+			name := bson.Raw(l.Command()).Lookup("filter", "name").StringValue()
+			entry := catalog[name]
+			if name == changed {
+				entry = to
+			}
+			if found, done := l.Take(body("{'ok': 1, 'cursor': {'id': 0, 'firstBatch': [" + entry + "]}}")); done {
+				return found
+			}
+		}
+	}
+	before := look("", "")
+	if before == 0 || look("", "") != before {
+		t.Fatalf("two looks found %d and %d", before, look("", ""))
+	}
+	for name := range catalog {
+		if look(name, strings.Replace(collection, "AAAA", "BBBB", 1)) == before || look(name, "") == before {
+			t.Errorf("%s can be replaced or dropped unnoticed", name)
 		}
 	}
 }

@@ -62,56 +62,102 @@ type Rerun struct {
 	// Unanswered is set if the server may yet run a statement, and MayStart if that is the first.
 	Unanswered, MayStart bool
 
-	statements []Statement
-	done       int
-	ended      func() Result
+	record Record
+	done   int     // statements, and then collections
+	lookUp *LookUp // nil until the statements are done
+	ended  func() Result
+}
+
+// Record is what it takes to run a transaction again.
+type Record struct {
+	Statements []Statement
+	Snapshot   Snapshot
+	// Used is for servers that do not notice a drop or a rename after the snapshot.
+	Used []Used
+}
+
+// Used is what some of a transaction's statements have found under the names that they use.
+type Used struct {
+	Key         string
+	LookUp      *LookUp
+	Collections Collections
 }
 
 // NewRerun starts the transaction again. It stops as soon as ended returns a reason.
-func NewRerun(statements []Statement, primary Primary, ended func() Result) (*Rerun, script.Step) {
-	r := &Rerun{Primary: primary, Cursors: map[int64]int64{}, statements: statements, ended: ended}
+func NewRerun(record Record, primary Primary, ended func() Result) (*Rerun, script.Step) {
+	r := &Rerun{Primary: primary, Cursors: map[int64]int64{}, record: record, ended: ended}
 	return r, r.next()
 }
 
 func (r *Rerun) next() script.Step {
-	if r.done == len(r.statements) {
+	used := r.done - len(r.record.Statements)
+	switch {
+	case used == len(r.record.Used):
 		r.Result = Replayed
 		return script.Step{}
+	case used >= 0: // the statements' locks now keep each collection as it is
+		r.lookUp = r.record.Used[used].LookUp.Again()
+		return script.Send(r.Primary.Address, r.lookUp.Command())
 	}
-	s := &r.statements[r.done]
-	message := s.message
-	if id := r.Cursors[s.cursor]; id != 0 {
-		var getMore command.Request
-		_ = getMore.Parse(message) // it has been parsed before
-		message = edited(&getMore, message, &command.Edits{CursorID: id})
+	s := &r.record.Statements[r.done]
+	edits := command.Edits{CursorID: r.Cursors[s.cursor]}
+	if r.done == 0 {
+		edits.Snapshot = r.record.Snapshot.At
 	}
-	return script.Run(script.Command{Message: message, Server: r.Primary.Address})
+	var statement command.Request
+	_ = statement.Parse(s.message) // it has been parsed before
+	return script.Run(script.Command{Message: edited(&statement, s.message, &edits), Server: r.Primary.Address})
 }
 
 // Continue goes on only if the client would have been told the same.
 func (r *Rerun) Continue(result script.Result) script.Step {
-	s, reply := &r.statements[r.done], result.Reply()
-	r.Primary.Election = cmp.Or(result.Election, r.Primary.Election) // the same member may have been elected again meanwhile
-	r.Unanswered, r.MayStart = result.Unanswered, r.done == 0
+	reply := result.Reply()
+	r.Unanswered, r.MayStart = result.Unanswered && r.lookUp == nil, r.done == 0
 	switch {
+	case !result.Election.IsZero() && result.Election != r.Primary.Election: // the same member, elected again: the snapshot may not be safe there
+		r.Result, r.Primary.Election = NoSnapshot, result.Election
 	case reply.Interrupted() && !result.Spent:
 		r.Result = Interrupted
 	case reply.Code == command.WriteConflict:
 		r.Result = Changed
+	case reply.MayRefuseSnapshot():
+		r.Result = NoSnapshot
 	case !reply.OK:
 		r.Result, r.Taken = Refused, reply.Code == command.ConflictingOperation
-	case digestOf(reply) != s.reply:
-		r.Result = Changed
 	case r.ended() != "":
 		r.Result = r.ended()
+	case r.lookUp != nil:
+		return r.checkCollections(result.Body)
 	default:
-		r.done++
-		if reply.CursorID != 0 {
-			r.Cursors[s.cursor] = reply.CursorID
-		}
-		return r.next()
+		return r.checkStatement(reply)
 	}
 	return script.Step{}
+}
+
+func (r *Rerun) checkStatement(reply *command.Reply) script.Step {
+	s := &r.record.Statements[r.done]
+	if digestOf(reply) != s.reply {
+		r.Result = Changed
+		return script.Step{}
+	}
+	if reply.CursorID != 0 {
+		r.Cursors[s.cursor] = reply.CursorID
+	}
+	r.done++
+	return r.next()
+}
+
+func (r *Rerun) checkCollections(reply []byte) script.Step {
+	collections, done := r.lookUp.Take(reply)
+	switch {
+	case !done:
+		return script.Send(r.Primary.Address, r.lookUp.Command())
+	case collections != r.record.Used[r.done-len(r.record.Statements)].Collections:
+		r.Result = Changed
+		return script.Step{}
+	}
+	r.done++
+	return r.next()
 }
 
 // Abandon leaves the transaction half replayed, for its owner to abort.

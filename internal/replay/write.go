@@ -77,8 +77,7 @@ func (w *Write) notRun(code command.Code, cause string) {
 func (w *Write) afterStatement(result script.Result, reply *command.Reply) script.Step {
 	switch fault := reply.FirstFault(); {
 	case reply.Clean() && reply.CursorID == 0:
-		w.reply, w.election, w.next = slices.Clone(result.Body), result.Election, w.afterCommit
-		return script.Send("", w.ending("commitTransaction", w.request.Fields("writeConcern"), command.MaxTimeField(w.timeLeft())))
+		return w.conclude(result, reply)
 	case reply.Clean(): // a bulkWrite's results do not fit one reply, and its cursor would end with the transaction
 		w.Plain = TooLarge
 	case result.Spent, fault.Code == command.Interrupted:
@@ -97,6 +96,41 @@ func (w *Write) afterStatement(result script.Result, reply *command.Reply) scrip
 	}
 	return w.abort(end)
 }
+
+// conclude follows a statement that has succeeded.
+func (w *Write) conclude(result script.Result, reply *command.Reply) script.Step {
+	w.reply, w.election = slices.Clone(result.Body), result.Election
+	name := "commitTransaction"
+	switch changes, statements := w.request.Changes(reply), w.request.Statements(); {
+	case changes == 0: // a commit would write to the oplog, and an abort waits for the write concern too
+		name, w.next = "abortTransaction", w.afterNoChange
+	case statements > 1 && changes != statements:
+		w.Plain = Unsuitable
+		return w.abort(end)
+	default:
+		w.next = w.afterCommit
+	}
+	return script.Send("", w.ending(name, w.request.Fields("writeConcern"), command.MaxTimeField(w.timeLeft())))
+}
+
+func (w *Write) afterNoChange(result script.Result, reply *command.Reply) script.Step {
+	switch {
+	case reply.OK && !reply.Interrupted():
+		w.Answer = command.ReplyOf(committed(w.reply, reply, result.Election))
+		return script.Step{}
+	case reply.Code == command.Interrupted || reply.Code == command.MaxTimeMSExpired:
+		w.notRun(reply.Code, result.Cause)
+	case reply.Interrupted() || result.MayHaveRun || result.Election != w.election: // what it has read may have been rolled back
+		w.Again = true
+	case reply.Code == command.NoSuchTransaction:
+		w.notRun(command.Interrupted, endedEarly)
+	default: // as for its write concern
+		w.Plain = Refused
+	}
+	return w.abort(end)
+}
+
+const endedEarly = "the server ended the write before its commit"
 
 func (w *Write) afterCommit(result script.Result, reply *command.Reply) script.Step {
 	w.Repeated = result.Majority
@@ -129,7 +163,9 @@ func (w *Write) afterCommit(result script.Result, reply *command.Reply) script.S
 // askMajority sends the commit again, since only a majority can say that there was none.
 func (w *Write) askMajority(then func(script.Result, *command.Reply) script.Step) script.Step {
 	w.next = then
-	return script.Send("", w.ending("commitTransaction", command.MajorityConcern()))
+	step := script.Send("", w.ending("commitTransaction"))
+	step.Commands[0].Majority = true
+	return step
 }
 
 func (w *Write) afterDenial(result script.Result, reply *command.Reply) script.Step {
@@ -139,7 +175,7 @@ func (w *Write) afterDenial(result script.Result, reply *command.Reply) script.S
 	case result.Election != w.election:
 		w.Again = true
 	default:
-		w.notRun(command.Interrupted, "the server ended the write before its commit")
+		w.notRun(command.Interrupted, endedEarly)
 	}
 	return script.Step{}
 }

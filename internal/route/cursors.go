@@ -82,7 +82,7 @@ type CursorPlace struct {
 // results merges the servers' replies about cursors.
 type results interface {
 	Add(cursors command.CursorIDs, body []byte)
-	Gone(id int64) bool
+	Fate(id int64) command.Fate
 	Document(ids []int64) []byte
 }
 
@@ -92,14 +92,14 @@ type kill struct {
 	parts   []command.CursorIDs // by command
 	running int
 	results results
-	gone    func(id, serverID int64)
+	ended   func(id, serverID int64, fate command.Fate)
 }
 
-// KillCursors returns the script for a killCursors, which calls gone for each
-// cursor that no server has any more. It returns nil if the request must go
+// KillCursors returns the script for a killCursors, which tells ended what
+// has become of each cursor. It returns nil if the request must go
 // whole: a server says best what is wrong with it, or its transaction says where to go.
-func KillCursors(r *command.Request, placeOf func(id int64) CursorPlace, d *sdam.Description, gone func(id, serverID int64)) (script.Script, script.Step) {
-	k := &kill{ids: r.CursorIDs(), gone: gone, results: new(command.KillResults)}
+func KillCursors(r *command.Request, placeOf func(id int64) CursorPlace, d *sdam.Description, ended func(id, serverID int64, fate command.Fate)) (script.Script, script.Step) {
+	k := &kill{ids: r.CursorIDs(), ended: ended, results: new(command.KillResults)}
 	if r.Is("releaseMemory") {
 		k.results = new(command.ReleaseResults)
 	}
@@ -149,9 +149,7 @@ func (k *kill) Continue(result script.Result) script.Step {
 	}
 	for _, part := range k.parts {
 		for serverID, id := range part {
-			if k.results.Gone(id) {
-				k.gone(id, serverID)
-			}
+			k.ended(id, serverID, k.results.Fate(id))
 		}
 	}
 	return script.Step{Answer: k.results.Document(k.ids)}

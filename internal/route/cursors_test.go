@@ -52,7 +52,11 @@ func TestKillCursorsGoesToEachCursorsServerAndIsAnsweredOnce(t *testing.T) {
 	placeOf := func(id int64) CursorPlace { return map[int64]CursorPlace{1: {"b:1", 7}}[id] } // it has been replayed
 	var gone []int64
 	kill := request(t, `{'killCursors':'c','cursors':[{'$numberLong':'1'},{'$numberLong':'2'}]}`)
-	s, step := KillCursors(kill, placeOf, d, func(id, _ int64) { gone = append(gone, id) })
+	s, step := KillCursors(kill, placeOf, d, func(id, _ int64, fate command.Fate) {
+		if fate.Gone() {
+			gone = append(gone, id)
+		}
+	})
 	for i, want := range [][]int64{{2}, {2, 7}} {
 		var part command.Request
 		if err := part.Parse(step.Commands[i].Message); err != nil || !slices.Equal(part.CursorIDs(), want) {

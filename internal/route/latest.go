@@ -1,11 +1,10 @@
 package route
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
-
-	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/protocol/hello"
@@ -50,7 +49,7 @@ func (l *Latest) Show(d *sdam.Description, loggedIn bool) (t hello.Times) {
 	writer := &sdam.Server{OpTime: sdam.OpTime{Term: -1}} // a mongos tells of no term
 	for i := range d.Servers {
 		s := &d.Servers[i]
-		if at := timestamp(s.OperationTime); at > t.Operation && s.ClusterTime != nil {
+		if at := command.TimestampFrom(s.OperationTime); at > t.Operation && s.ClusterTime != nil {
 			t.Operation, t.ClusterTime = at, s.ClusterTime
 		}
 		if s.Type == sdam.RSPrimary || writer.Type != sdam.RSPrimary && s.OpTime.Timestamp.After(writer.OpTime.Timestamp) {
@@ -60,10 +59,21 @@ func (l *Latest) Show(d *sdam.Description, loggedIn bool) (t hello.Times) {
 	if at, clusterTime := l.Get(); at > t.Operation && mayShow(clusterTime, t.ClusterTime, loggedIn) {
 		t.Operation, t.ClusterTime = at, clusterTime
 	}
-	t.LastWrite = hello.OpTime{At: max(t.Operation, timestamp(writer.OpTime.Timestamp)), Term: writer.OpTime.Term}
-	t.MajorityWrite = hello.OpTime{At: timestamp(writer.MajorityOpTime.Timestamp), Term: writer.MajorityOpTime.Term}
+	t.LastWrite = hello.OpTime{At: max(t.Operation, command.TimestampFrom(writer.OpTime.Timestamp)), Term: writer.OpTime.Term}
+	t.MajorityWrite = hello.OpTime{At: command.TimestampFrom(writer.MajorityOpTime.Timestamp), Term: writer.MajorityOpTime.Term}
 	t.MajorityWriteDate = writer.MajorityWrite
 	return t
+}
+
+// Oldest returns a time that each member that serves reads is known to have reached.
+func Oldest(d *sdam.Description) command.Timestamp {
+	oldest := command.Timestamp(math.MaxUint64)
+	for _, s := range d.Servers {
+		if s.Type.DataBearing() && !s.OperationTime.IsZero() {
+			oldest = min(oldest, command.TimestampFrom(s.OperationTime))
+		}
+	}
+	return oldest
 }
 
 // mayShow reports whether a server would give a client this $clusterTime, to judge by the monitors'.
@@ -74,8 +84,4 @@ func mayShow(clusterTime, public []byte, loggedIn bool) bool {
 		return signed && loggedIn
 	}
 	return signed == (command.SigningKey(public) != 0)
-}
-
-func timestamp(t bson.Timestamp) command.Timestamp {
-	return command.Timestamp(t.T)<<32 | command.Timestamp(t.I)
 }

@@ -94,10 +94,41 @@ func DoubtOf(r *command.Request, h *History, reply *command.Reply, s *sdam.Serve
 	case r.Projects() && !r.Projectable() && bsonwalk.Lookup(reply.Body, "value").Document() != nil &&
 		(reply.Repeated || s.MaxWireVersion < showsRepeatsWireVersion):
 		return Unprojected
-	case h.MayHaveRun() && s.MaxWireVersion >= timeSeriesWireVersion && len(insertsInto(r)) > 0 && r.MayAwaitConcern() && reply.ConcernError() == nil:
+	case h.MayHaveRun() && MaySkipConcern(r, s) && reply.ConcernError() == nil:
 		return MayLackConcern
 	}
 	return NoDoubt
+}
+
+// MaySkipConcern reports whether the server would not wait for the write's concern at a repeat, if it is for a time series.
+func MaySkipConcern(r *command.Request, s *sdam.Server) bool {
+	return s.MaxWireVersion >= timeSeriesWireVersion && (r.Is("insert") || r.Is("bulkWrite") && len(insertsInto(r)) > 0) && r.MayAwaitConcern()
+}
+
+// kindTime bounds the question what a collection is, which may need a shard that the write does not.
+const kindTime = time.Second
+
+// KindQuestion is the script that asks whether an insert's collection is an ordinary one. One that does not exist will be.
+type KindQuestion struct{ Answered, Ordinary bool }
+
+// AskKind starts it.
+func AskKind(r *command.Request) (*KindQuestion, script.Step) {
+	question := command.KindOfCollection(string(r.DB), string(r.Collection()), r.APIFields())
+	return new(KindQuestion), script.Send("", command.With(question, command.MaxTimeField(kindTime)))
+}
+
+// Continue takes the answer.
+func (q *KindQuestion) Continue(result script.Result) script.Step {
+	entries, complete := command.Listed(result.Body)
+	q.Answered, q.Ordinary = complete, len(entries) == 0 || isOrdinary(entries[0])
+	return script.Step{}
+}
+
+// Abandon has nothing to undo.
+func (*KindQuestion) Abandon() script.Step { return script.Step{} }
+
+func isOrdinary(entry []byte) bool {
+	return string(bsonwalk.Lookup(entry, "type").Text()) == "collection"
 }
 
 func insertsInto(r *command.Request) (namespaces []string) {
@@ -166,7 +197,7 @@ func RuleOutTimeSeries(r *command.Request, reply *command.Reply, server string) 
 	c.next = func(list *command.Reply) script.Step {
 		entries, complete := command.Listed(list.Body)
 		switch {
-		case !complete || len(entries) != 1 || string(bsonwalk.Lookup(entries[0], "type").Text()) != "collection":
+		case !complete || len(entries) != 1 || !isOrdinary(entries[0]):
 			c.Reply = unconfirmed(answer, "behind a mongos, the repeat of an insert into a time series does not wait for it")
 		case len(namespaces) > 0:
 			return ask()

@@ -47,8 +47,8 @@ func Moved(h *History) *command.Error {
 	return e
 }
 
-// Cancelled returns the error for a request that an operator has ended. No driver repeats it.
-func Cancelled(h *History) *command.Error {
+// Cancelled returns the error for a request that has been ended on purpose. No driver repeats it.
+func Cancelled(h *History, cause string) *command.Error {
 	result := consequence(h)
 	switch h.Class {
 	case FirstStatement, LaterStatement:
@@ -56,7 +56,7 @@ func Cancelled(h *History) *command.Error {
 	case Commit: // this may not be the first
 		result = command.OutcomeUnknown
 	}
-	return command.Failed(final, "an operator cancelled the request", result)
+	return command.Failed(final, cause, result)
 }
 
 // Aborted returns the answer to what follows a statement that the proxy failed with cause.

@@ -50,10 +50,11 @@ type Traits struct {
 
 // Cursor is one that a client knows by its id. The fields before mu never change.
 type Cursor struct {
-	id      int64
-	owner   uint64   // only this user's requests continue it
-	session [16]byte // that each getMore must name
-	traits  Traits
+	id            int64
+	owner         uint64   // only this user's requests continue it
+	session       [16]byte // that each getMore must name
+	traits        Traits
+	inTransaction bool
 	// noTimeout keeps it as long as a lost one, since with replay on a cursor that is not known is refused.
 	noTimeout bool
 

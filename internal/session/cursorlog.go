@@ -45,7 +45,7 @@ func (c *Cursor) startLog(w *Work, first *command.Reply, from *sdam.Server) Verd
 		return Verdict{Tally: c.unprotect(why)}
 	}
 	c.log.query = replay.NewQuery(w.cmd, first)
-	return Verdict{Chores: []Chore{&Identify{Server: from.Address, LookUp: replay.NewLookUp(w.cmd), Found: c.identified}}}
+	return Verdict{Chores: []Chore{&Identify{Server: from.Address, LookUp: replay.NewLookUp(w.cmd, true), Found: c.identified}}}
 }
 
 // identified says what the query's collections were when it began.

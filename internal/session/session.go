@@ -126,6 +126,8 @@ type Cluster struct {
 	Tables        *Tables
 	Servers       *sdam.Description
 	Settings      *config.Replay
+	Latest        *route.Latest
+	Terms         *replay.Terms
 	FormerStreams *route.FormerStreams
 	Excludes      func(server string) bool
 	Now           func() time.Duration // is called only where a time is needed

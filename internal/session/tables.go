@@ -73,14 +73,14 @@ func (t *Tables) Elected(election bson.ObjectID) (lost int64) {
 }
 
 // sessionsKilled keeps a replay from bringing back what a user's command has ended, or may have.
-func (t *Tables) sessionsKilled(kill *command.Request, by uint64) {
+func (t *Tables) sessionsKilled(kill *command.Kill, by uint64) {
 	for key, x := range t.transactions.all {
-		if kill.KillsSession(key.Session, key.Owner == by) {
+		if kill.MayEnd(key.Session, key.Owner == by) {
 			x.killed()
 		}
 	}
 	for _, c := range t.cursors.all {
-		if kill.KillsSession(c.session, c.owner == by) {
+		if kill.MayEnd(c.session, c.owner == by) {
 			c.killed()
 		}
 	}
@@ -92,6 +92,20 @@ func (t *Tables) KillingCursors(ids []int64, by uint64) {
 		if c := t.CursorOf(by, id); c != nil {
 			c.killed()
 		}
+	}
+}
+
+// CursorKilled takes the result of any user's killCursors. Another's can say "not found" of a cursor that it has named wrongly.
+func (t *Tables) CursorKilled(id, serverID int64, by uint64, fate command.Fate) {
+	c := t.cursors.get(id)
+	if c == nil || fate == command.Alive {
+		return
+	}
+	c.killed()
+	if fate == command.Killed || fate == command.NotFound && c.owner == by {
+		t.CursorGone(id, serverID)
+	} else if x := t.transactions.get(route.SessionKey{Owner: c.owner, Session: c.session}); x != nil && c.inTransaction && c.owner != by {
+		x.killed() // its replay would open the cursor again
 	}
 }
 

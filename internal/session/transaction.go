@@ -90,7 +90,7 @@ func (t *Transaction) unprotect(why replay.Result) replay.Tally {
 	if t.log == nil {
 		return replay.Tally{}
 	}
-	t.log.statements = nil
+	t.log.Record = replay.Record{}
 	return t.log.end(replay.OfTransaction, why)
 }
 
@@ -198,7 +198,7 @@ func (t *Transaction) sending(w *Work, to *sdam.Server, now time.Duration, edits
 	case class == route.Commit:
 		t.commit(w, to, edits)
 	case class == route.FirstStatement && t.state <= Ended:
-		t.state, t.home = Open, replay.PrimaryOf(to)
+		t.state, t.home, w.latest = Open, replay.PrimaryOf(to), w.cluster.Latest.Operation()
 	}
 	return Verdict{}
 }
@@ -239,6 +239,8 @@ func (t *Transaction) replied(w *Work, reply *command.Reply, outcome route.Outco
 		t.close()
 	case class == route.Abort && t.state.refused() && reply.Code == command.NoSuchTransaction: // the proxy's own has come first
 		return Verdict{Action: Answer, Reply: command.Success()}
+	case w.isStatement() && t.state == Open && t.log != nil && t.log.pastSnapshot && reply.MayRefuseSnapshot():
+		return t.blameSnapshot(w)
 	case class == route.Abort || !reply.Clean() && outcome != route.Overloaded: // a server aborts a transaction at any error in it
 		t.unprotect(replay.Over)
 		t.close()

@@ -19,8 +19,9 @@ const stepDownTime = 500 * time.Millisecond
 // transactionLog is the statements of a transaction that this instance has begun, and what its client was told of each.
 type transactionLog struct {
 	protection
-	statements []replay.Statement
-	began      time.Duration
+	replay.Record
+	pastSnapshot bool // it has been replayed, so it reads at a time that its client has not asked for
+	began        time.Duration
 	// unanswered are the members that may yet run one of its requests. A delayed commit would commit half of a replay.
 	unanswered []string
 	// mayStart are those of them where that is its first statement. A commit could then find that alone.
@@ -28,7 +29,7 @@ type transactionLog struct {
 }
 
 // record adds a statement that has succeeded. It is called under mu.
-func (t *Transaction) record(w *Work, reply *command.Reply, _ *sdam.Server) Verdict {
+func (t *Transaction) record(w *Work, reply *command.Reply, from *sdam.Server) Verdict {
 	why := replay.Unsuitable
 	switch {
 	case *w.message == nil:
@@ -39,8 +40,45 @@ func (t *Transaction) record(w *Work, reply *command.Reply, _ *sdam.Server) Verd
 	if why != "" {
 		return Verdict{Tally: t.unprotect(why)}
 	}
-	t.log.statements = append(t.log.statements, replay.NewStatement(w.cmd, *w.message, reply))
-	return Verdict{}
+	if len(t.log.Statements) == 0 {
+		t.log.Snapshot = replay.SnapshotOf(w.cmd, reply, t.home, w.latest)
+	}
+	t.log.Statements = append(t.log.Statements, replay.NewStatement(w.cmd, *w.message, reply))
+	if w.cmd.Kind == command.GetMore || !slices.ContainsFunc(w.cluster.Servers.Servers, missesDrops) {
+		return Verdict{}
+	}
+	return t.noteUse(replay.NewLookUp(w.cmd, false), from.Address)
+}
+
+// missesDrops reports whether a member is older than MongoDB 8.0, and so reads a snapshot of whichever collection has a name now.
+func missesDrops(s sdam.Server) bool { return s.Type.DataBearing() && s.MaxWireVersion < 25 }
+
+// noteUse finds out which collections a statement has locked, unless an earlier one had the same. It is called under mu.
+func (t *Transaction) noteUse(lookUp *replay.LookUp, server string) Verdict {
+	key, index := lookUp.Key(), len(t.log.Used)
+	if lookUp.Empty() || slices.ContainsFunc(t.log.Used, func(u replay.Used) bool { return u.Key == key }) {
+		return Verdict{}
+	}
+	t.log.Used = append(t.log.Used, replay.Used{Key: key, LookUp: lookUp.Again()})
+	found := func(collections replay.Collections) replay.Tally {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		switch {
+		case !t.protected():
+		case collections == 0:
+			return t.unprotect(replay.UnknownCollection)
+		default:
+			t.log.Used[index].Collections = collections
+		}
+		return replay.Tally{}
+	}
+	return Verdict{Chores: []Chore{&Identify{Server: server, LookUp: lookUp, Found: found}}}
+}
+
+// blameSnapshot takes over a statement that may have failed only because of a replay. It is called under mu.
+func (t *Transaction) blameSnapshot(w *Work) Verdict {
+	err := lostError("the transaction has been replayed on its snapshot, where this statement may not be able to run")
+	return refuse(err).and(t.kill(err, w.cluster.Servers))
 }
 
 // unanswered notes a request that a member may yet run.
@@ -85,13 +123,13 @@ func (t *Transaction) denied(by *sdam.Server) Verdict {
 }
 
 // chosen decides what becomes of a request that is about to go to a primary.
-func (t *Transaction) chosen(w *Work, primary replay.Primary, now time.Duration) Verdict {
+func (t *Transaction) chosen(w *Work, primary *sdam.Server, now time.Duration) Verdict {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
 	case t.state.refused():
 		return refuse(t.cause)
-	case primary.Election != t.home.Election:
+	case primary.ElectionID != t.home.Election:
 		return t.afterElection(w, primary, now)
 	case t.state == Replaying:
 		return t.giveUp(w, cmp.Or(t.log.ended, replay.Interrupted))
@@ -103,7 +141,7 @@ func (t *Transaction) chosen(w *Work, primary replay.Primary, now time.Duration)
 	return t.giveUp(w, "") // only its connection was lost
 }
 
-func (t *Transaction) afterElection(w *Work, primary replay.Primary, now time.Duration) Verdict {
+func (t *Transaction) afterElection(w *Work, primary *sdam.Server, now time.Duration) Verdict {
 	log, commits, cutOff, inDoubt := t.log, w.history.Class == route.Commit, w.cutOffAt != 0, t.state.commitSent()
 	mayBeAlone := commits && slices.Contains(log.mayStart, primary.Address)
 	switch {
@@ -117,22 +155,25 @@ func (t *Transaction) afterElection(w *Work, primary replay.Primary, now time.Du
 		return Verdict{}
 	case log.ended != "":
 		return t.giveUp(w, log.ended)
-	case inDoubt, commits && len(log.statements) == 0:
+	case inDoubt, commits && len(log.Statements) == 0:
 		return t.giveUp(w, replay.Over)
-	case !cutOff && len(log.statements) == 0:
+	case !cutOff && len(log.Statements) == 0:
 		return Verdict{}
 	}
-	if why := log.obstacle(w, primary, now); why != "" {
+	if why := log.obstacle(w, t.home.Address, primary, now); why != "" {
 		return t.giveUp(w, why)
 	}
-	t.state, t.home = Replaying, primary
+	t.state, t.home = Replaying, replay.PrimaryOf(primary)
+	record := log.Record
+	record.Used = slices.Clone(record.Used)
+	log.Snapshot.Term, log.pastSnapshot = command.TermOf(primary.ElectionID), len(log.Statements) > 0
 	w.replays++
 	w.replaying = true
-	return w.follow(replay.NewRerun(log.statements, primary, t.whyUnprotected))
+	return w.follow(replay.NewRerun(record, t.home, t.whyUnprotected))
 }
 
 // obstacle says why the transaction must not be replayed on that primary, if so.
-func (l *transactionLog) obstacle(w *Work, primary replay.Primary, now time.Duration) replay.Result {
+func (l *transactionLog) obstacle(w *Work, former string, primary *sdam.Server, now time.Duration) replay.Result {
 	switch {
 	case slices.Contains(l.unanswered, primary.Address):
 		return replay.Unanswered
@@ -140,6 +181,10 @@ func (l *transactionLog) obstacle(w *Work, primary replay.Primary, now time.Dura
 		return replay.TooOld
 	case w.replays >= replay.MaxReplays:
 		return replay.Interrupted
+	case len(l.Statements) > 0 && !w.cluster.Terms.Clear(l.Snapshot, former, primary):
+		return replay.NoSnapshot
+	case slices.ContainsFunc(l.Used, func(u replay.Used) bool { return u.Collections == 0 }):
+		return replay.UnknownCollection
 	}
 	return ""
 }

@@ -34,11 +34,12 @@ type Work struct {
 	succeeded    bool
 	seeks        bool // it is a getMore whose cursor is not known
 
-	hasTurn   bool          // of its transaction's log if it has one, and else of its cursor's
-	replays   int           // that it has started
-	replaying bool          // the latest of them has not put everything back
-	script    script.Script // of that one
-	cutOffAt  time.Duration // when a failover cut its statement off, or 0
+	latest    command.Timestamp // that any reply had when its first statement was sent
+	hasTurn   bool              // of its transaction's log if it has one, and else of its cursor's
+	replays   int               // that it has started
+	replaying bool              // the latest of them has not put everything back
+	script    script.Script     // of that one
+	cutOffAt  time.Duration     // when a failover cut its statement off, or 0
 }
 
 // Request is what a Work knows of its request, all of which must outlast it.
@@ -221,7 +222,7 @@ func (w *Work) Chosen(server *sdam.Server) Verdict {
 	if !w.FollowsPrimary() || w.history.Class == route.Abort {
 		return Verdict{}
 	}
-	return w.transaction.chosen(w, replay.PrimaryOf(server), w.cluster.Now())
+	return w.transaction.chosen(w, server, w.cluster.Now())
 }
 
 // Sending is the last look before an attempt leaves. It adds what the attempt needs to edits.
@@ -332,7 +333,7 @@ func (w *Work) Replied(reply Reply) (v Verdict) {
 }
 
 func (w *Work) newCursor(id int64, server string, now time.Duration) *Cursor {
-	return &Cursor{id: id, owner: w.client.Owner, session: w.cmd.Session, traits: w.Traits, used: now,
+	return &Cursor{id: id, owner: w.client.Owner, session: w.cmd.Session, traits: w.Traits, inTransaction: w.cmd.InTransaction, used: now,
 		noTimeout: w.cmd.NoTimeout && w.cluster.Replaying().Cursors, place: route.CursorPlace{Server: server, ID: id}}
 }
 
@@ -427,8 +428,8 @@ func (w *Work) Unprotect(why replay.Result) Verdict {
 // Left is the last event of every request.
 func (w *Work) Left(abandoned bool) Verdict {
 	switch {
-	case w.cmd != nil && w.cmd.KillsSessions() && (w.succeeded || w.history.MayHaveRun()):
-		w.tables.sessionsKilled(w.cmd, w.client.Owner)
+	case w.cmd != nil && w.cmd.Kills() && (w.succeeded || w.history.MayHaveRun()):
+		w.tables.sessionsKilled(w.cmd.Kill(), w.client.Owner)
 	case w.transaction != nil && w.tables == w.cluster.Tables:
 		return w.transaction.left(w, abandoned)
 	case w.hasTurn && !w.joins && (w.replaying || abandoned && w.history.MayHaveRun()):

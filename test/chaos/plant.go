@@ -25,7 +25,7 @@ type plant struct {
 var plants = map[string]plant{
 	// The proxy believes that a write has its number, and sends it again without one.
 	"send-twice":     {"forward/number.go", "edits.Number = n.number\n", "", "lose-replies", repeated},
-	"skip-digest":    {"replay/rerun.go", "digestOf(reply) != s.reply:", "digestOf(reply) != s.reply && false:", "changed-read", lost},
+	"skip-digest":    {"replay/rerun.go", "digestOf(reply) != s.reply {", "digestOf(reply) != s.reply && false {", "changed-read", lost},
 	"drop-statement": {"replay/rerun.go", "statements: statements,", "statements: statements[:max(len(statements)-1, 0)],", "second-election", lost},
 	"commit-twice":   {"replay/write.go", "\tcase reply.OK:\n", "\tcase result.Majority:\nw.Again = true\nreturn script.Step{}\ncase reply.OK:\n", "commit-error", repeated},
 	"read-stale":     {"forward/fresh.go", "f.want, f.guarded = memory.Written.Get(), true", "", "lag", stale},

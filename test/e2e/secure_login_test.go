@@ -151,7 +151,7 @@ func TestSecureAWrongPasswordAndAnUnknownUserLookAlike(t *testing.T) {
 		} {
 			login := u.begin(a.dial(), secureModern)
 			equal(t, "a challenge came", login.step(), true)
-			equal(t, "the refusal", login.finish().String(), want.String())
+			equal(t, "the refusal", failoverResult(t, login.finish()), failoverResult(t, want))
 		}
 	})
 }

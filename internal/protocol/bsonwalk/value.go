@@ -66,6 +66,12 @@ func (v Value) Int() (n int64, ok bool) {
 	return 0, false
 }
 
+// Whole is Int for a number that has no fraction.
+func (v Value) Whole() (n int64, ok bool) {
+	n, ok = v.Int()
+	return n, ok && (v.Type == bsoncore.TypeInt32 || v.Type == bsoncore.TypeInt64 || v.float() == float64(n))
+}
+
 func (v Value) float() float64 {
 	low := binary.LittleEndian.Uint64(v.Data)
 	if v.Type == bsoncore.TypeDouble {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
@@ -18,6 +19,15 @@ func TimestampOf(v bsonwalk.Value) Timestamp {
 		return 0
 	}
 	return Timestamp(binary.LittleEndian.Uint64(v.Data))
+}
+
+// TimestampFrom takes the driver's form.
+func TimestampFrom(t bson.Timestamp) Timestamp { return Timestamp(t.T)<<32 | Timestamp(t.I) }
+
+// AppendSnapshot appends the readConcern for a snapshot at that time.
+func AppendSnapshot(dst []byte, at Timestamp) []byte {
+	concern := bsoncore.BuildDocument(nil, bsoncore.AppendStringElement(nil, "level", "snapshot"), at.Append(nil, "atClusterTime"))
+	return bsoncore.AppendDocumentElement(dst, "readConcern", concern)
 }
 
 // Append appends a field with this value.

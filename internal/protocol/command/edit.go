@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -31,6 +32,8 @@ type Edits struct {
 	Extra          []byte        // whole fields to add
 	CursorID       int64         // replaces a getMore's, unless 0
 	After          Timestamp     // replaces the afterClusterTime of a read's concern, unless 0
+	Snapshot       Timestamp     // replaces the read concern with a snapshot at that time, unless 0
+	WTimeout       time.Duration // of Majority, unless 0
 	Wrap           bool          // makes a write the first statement of a transaction, whose commit has its write concern
 	StripNumber    bool
 	StripTime      bool // $clusterTime, and the afterClusterTime that depends on it
@@ -40,7 +43,7 @@ type Edits struct {
 // None reports whether the request goes as it came.
 func (e *Edits) None() bool {
 	return e.Number.Transaction == 0 && e.ReadPreference == nil && e.MaxTime == 0 && !e.StripNumber && !e.StripTime && !e.Majority &&
-		e.RecoveryToken == "" && e.Extra == nil && e.Comment == nil && e.CursorID == 0 && e.After == 0 && !e.Wrap
+		e.RecoveryToken == "" && e.Extra == nil && e.Comment == nil && e.CursorID == 0 && e.After == 0 && e.Snapshot == 0 && !e.Wrap
 }
 
 // Growth returns the most bytes that the edits can add to a message.
@@ -48,8 +51,8 @@ func (e *Edits) Growth() int {
 	return 256 + len(e.ReadPreference) + len(e.RecoveryToken) + len(e.Extra) + len(e.Comment)
 }
 
-// repeatedWTimeout is the specification's wtimeout for a repeated commit, in milliseconds.
-const repeatedWTimeout = 10_000
+// repeatedWTimeout is the specification's wtimeout for a repeated commit.
+const repeatedWTimeout = 10 * time.Second
 
 // AppendEdited appends the edited form of message, which is r's own after
 // Normalize, all but its Tail.
@@ -81,6 +84,9 @@ func (r *Request) appendBody(dst []byte, e *Edits) []byte {
 	if e.RecoveryToken != "" {
 		dst = append(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, "recoveryToken"), e.RecoveryToken...)
 	}
+	if e.Snapshot != 0 {
+		dst = AppendSnapshot(dst, e.Snapshot)
+	}
 	if e.Wrap {
 		dst = bsoncore.AppendBooleanElement(bsoncore.AppendBooleanElement(dst, "startTransaction", true), "autocommit", false)
 	}
@@ -90,7 +96,7 @@ func (r *Request) appendBody(dst []byte, e *Edits) []byte {
 	}
 	dst = append(dst, e.Extra...)
 	if e.Majority {
-		dst = appendMajority(dst, bsonwalk.Lookup(r.Body, "writeConcern").Document())
+		dst = appendMajority(dst, bsonwalk.Lookup(r.Body, "writeConcern").Document(), e.WTimeout)
 	}
 	return endDocument(dst, start)
 }
@@ -101,6 +107,8 @@ func (e *Edits) replaces(key []byte) bool {
 		return e.Number.Transaction != 0
 	case "$clusterTime":
 		return e.StripTime
+	case "readConcern":
+		return e.Snapshot != 0
 	case "txnNumber":
 		return e.StripNumber
 	case "$readPreference":
@@ -115,19 +123,16 @@ func (e *Edits) replaces(key []byte) bool {
 	return false
 }
 
-// MajorityConcern returns the field that a repeated commit has.
-func MajorityConcern() []byte { return appendMajority(nil, nil) }
-
-func appendMajority(dst, concern []byte) []byte {
+func appendMajority(dst, concern []byte, timeout time.Duration) []byte {
 	start, dst := bsoncore.AppendDocumentElementStart(dst, "writeConcern")
 	dst = bsoncore.AppendStringElement(dst, "w", "majority")
 	for w := bsonwalk.Fields(concern); w.Next(); {
-		if !w.Is("w") {
+		if !w.Is("w") && (timeout == 0 || !w.Is("wtimeout")) {
 			dst = append(dst, w.Element()...)
 		}
 	}
-	if !bsonwalk.Lookup(concern, "wtimeout").Present() {
-		dst = bsoncore.AppendInt32Element(dst, "wtimeout", repeatedWTimeout)
+	if timeout != 0 || !bsonwalk.Lookup(concern, "wtimeout").Present() {
+		dst = bsoncore.AppendInt32Element(dst, "wtimeout", int32(cmp.Or(timeout, repeatedWTimeout).Milliseconds()))
 	}
 	return endDocument(dst, start)
 }

@@ -52,6 +52,8 @@ const (
 	commandNotSupported             Code = 115
 	majorityNotAvailableYet         Code = 134
 	cursorKilled                    Code = 237
+	snapshotTooOld                  Code = 239
+	snapshotUnavailable             Code = 246
 	primarySteppedDown              Code = 189
 	tooManyLogicalSessions          Code = 261
 	notSupportedInTransaction       Code = 263

@@ -55,16 +55,19 @@ func AppendIDs(dst []byte, key string, ids []int64) []byte {
 	return endDocument(dst, start)
 }
 
-// What became of a cursor. A later value outranks an earlier one, since only
+// Fate is what became of a cursor. A later value outranks an earlier one, since only
 // one server has the cursor and the others all say "not found".
+type Fate int
+
+// The fates.
 const (
-	notFound = iota
-	stateUnknown
-	alive
-	killed
+	NotFound Fate = iota
+	Undetermined
+	Alive
+	Killed
 )
 
-var stateKeys = [...]string{notFound: "cursorsNotFound", stateUnknown: "cursorsUnknown", alive: "cursorsAlive", killed: "cursorsKilled"}
+var stateKeys = [...]string{NotFound: "cursorsNotFound", Undetermined: "cursorsUnknown", Alive: "cursorsAlive", Killed: "cursorsKilled"}
 
 // CursorIDs has the id that a client knows for each that one server was asked about.
 type CursorIDs map[int64]int64
@@ -80,36 +83,49 @@ func (c CursorIDs) in(body []byte, key string) []int64 {
 
 // KillResults merges the replies to a killCursors that was split among servers.
 type KillResults struct {
-	states  map[int64]int
+	states  map[int64]Fate
 	refusal []byte
+	// The times are the earliest, since a session would have its next read wait for them.
+	times []byte
+	time  Timestamp
 }
 
 // Add takes one server's reply.
 func (k *KillResults) Add(cursors CursorIDs, body []byte) {
-	var reply Reply
-	if err := reply.ParseBody(body); err != nil || !reply.OK {
+	reply := ReplyOf(body)
+	if !reply.OK {
 		if !reply.Interrupted() && reply.Code != ExceededTimeLimit {
 			k.refusal = slices.Clone(body)
 		}
-		k.raise(slices.Collect(maps.Values(cursors)), stateUnknown)
+		fate := Undetermined
+		if reply.Code == Unauthorized {
+			fate = Alive
+		}
+		k.raise(slices.Collect(maps.Values(cursors)), fate)
 		return
 	}
+	if k.times == nil || reply.OperationTime < k.time {
+		k.times, k.time = append(Fields(body, "$clusterTime"), Fields(body, "operationTime")...), reply.OperationTime
+	}
 	for state, key := range stateKeys {
-		k.raise(cursors.in(body, key), state)
+		k.raise(cursors.in(body, key), Fate(state))
 	}
 }
 
-func (k *KillResults) raise(ids []int64, state int) {
+func (k *KillResults) raise(ids []int64, state Fate) {
 	if k.states == nil {
-		k.states = map[int64]int{}
+		k.states = map[int64]Fate{}
 	}
 	for _, id := range ids {
 		k.states[id] = max(k.states[id], state)
 	}
 }
 
+// Fate returns what the replies say of a cursor.
+func (k *KillResults) Fate(id int64) Fate { return k.states[id] }
+
 // Gone reports whether the cursor is known not to exist any more.
-func (k *KillResults) Gone(id int64) bool { return k.states[id] == killed || k.states[id] == notFound }
+func (f Fate) Gone() bool { return f == Killed || f == NotFound }
 
 // Document returns the reply about ids, or a server's refusal if there was one.
 func (k *KillResults) Document(ids []int64) []byte {
@@ -117,9 +133,9 @@ func (k *KillResults) Document(ids []int64) []byte {
 		return k.refusal
 	}
 	var fields [][]byte
-	for _, state := range [...]int{killed, notFound, alive, stateUnknown} {
+	for _, state := range [...]Fate{Killed, NotFound, Alive, Undetermined} {
 		with := slices.DeleteFunc(slices.Clone(ids), func(id int64) bool { return k.states[id] != state })
 		fields = append(fields, AppendIDs(nil, stateKeys[state], with))
 	}
-	return Success(fields...)
+	return With(Success(fields...), k.times)
 }

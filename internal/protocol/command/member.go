@@ -6,7 +6,7 @@ import "strings"
 var memberReads = strings.Fields(`currentOp serverStatus hostInfo features top lockInfo connPoolStats shardConnPoolStats netstat
 	getCmdLineOpts getLog getParameter getDiagnosticData getFreeMonitoringStatus getTrafficRecordingStatus
 	replSetGetStatus replSetGetConfig replSetGetRBID shardingState getShardMap getShardVersion getDatabaseVersion
-	collStats dbStats dbHash planCacheListFilters planCacheListPlans planCacheListQueryShapes`)
+	dbHash planCacheListFilters planCacheListPlans planCacheListQueryShapes`)
 
 func isMemberStage(name []byte) bool {
 	switch string(name) {
@@ -24,4 +24,9 @@ func Unreplicated(db, collection []byte) bool {
 // AboutMember reports whether the command acts on, or describes, the member that runs it.
 func (r *Request) AboutMember() bool {
 	return r.Kind == OneMember || r.Kind == Read && (r.Info.aboutMember || r.hasMemberStage || Unreplicated(r.DB, r.Collection()))
+}
+
+// MayUseSecondary reports whether the request's driver may have meant it for one.
+func (r *Request) MayUseSecondary() bool {
+	return !r.InTransaction && (r.ReadPreference.Present() || r.Kind == GetMore || r.Kind == KillCursors)
 }

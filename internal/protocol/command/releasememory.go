@@ -29,8 +29,8 @@ func (r *ReleaseResults) Add(cursors CursorIDs, body []byte) {
 	}
 }
 
-// Gone is always false, since the command ends no cursor.
-func (*ReleaseResults) Gone(int64) bool { return false }
+// Fate is always Alive, since the command ends no cursor.
+func (*ReleaseResults) Fate(int64) Fate { return Alive }
 
 // Document returns the reply about ids, or a server's refusal if there was one.
 func (r *ReleaseResults) Document(ids []int64) []byte {

@@ -19,7 +19,7 @@ func (r *Request) Ordinary() bool { return !r.write.unnumberable && !r.Unacknowl
 
 // WritesMany reports whether the request is a write, outside a transaction, that no number can make safe to repeat.
 func (r *Request) WritesMany() bool {
-	return !r.InTransaction && (r.Is("bulkWrite") || r.Is("update") && r.write.statements > 1 || (r.Is("update") || r.Is("delete")) && r.write.multi)
+	return !r.InTransaction && (r.Is("bulkWrite") || (r.Is("update") || r.Is("delete")) && (r.write.multi || r.write.statements > 1))
 }
 
 // BuildsIndexes reports whether the request is a createIndexes whose repeat joins the build, or finds it done.
@@ -40,9 +40,74 @@ func (r *Request) Wrappable() bool {
 		return false
 	}
 	// Whatever the wrap replaces must be something that a server would have taken.
-	limit, isNumber := bsonwalk.Lookup(r.Body, "maxTimeMS").Int()
-	return !isInternal(r.DB, r.Collection()) && (!r.hasMaxTime || r.MaxTime != 0 || isNumber && limit == 0) &&
-		hasAtMost(r.Body, "readConcern", "afterClusterTime") && (r.Is("bulkWrite") && hasAtMost(r.Body, "cursor", "batchSize") || r.Fields("cursor") == nil)
+	return !isInternal(r.DB, r.Collection()) && !r.BadMaxTime && hasAtMost(r.Body, "readConcern", "afterClusterTime") &&
+		r.hasPlainCursor() && !r.repeats("cursor") && !r.repeats("$readPreference") && (r.write.statements == 1 || r.namesEachDocument())
+}
+
+func (r *Request) hasPlainCursor() bool {
+	cursor := bsonwalk.Lookup(r.Body, "cursor")
+	if !cursor.Present() {
+		return true
+	}
+	w := bsonwalk.Fields(cursor.Document())
+	if !w.Next() {
+		return r.Is("bulkWrite") && cursor.Document() != nil
+	}
+	size, whole := w.Whole()
+	return r.Is("bulkWrite") && w.Is("batchSize") && whole && size >= 0 && !w.Next()
+}
+
+func (r *Request) repeats(key string) bool {
+	count := 0
+	for w := bsonwalk.Fields(r.Body); w.Next(); {
+		if w.Is(key) {
+			count++
+		}
+	}
+	return count > 1
+}
+
+// namesEachDocument reports whether each of a batch's statements is for one document, by its _id. All statements of a
+// transaction read one snapshot, and those of a batch do not. So only one that changes all that it reads may be wrapped.
+func (r *Request) namesEachDocument() bool {
+	all := r.write.statements > 0
+	for _, key := range [...]string{"updates", "deletes", "ops"} {
+		eachOf(r.Msg, key, func(statement []byte) bool {
+			all = all && namesDocument(statement)
+			return all
+		})
+	}
+	return all
+}
+
+func namesDocument(statement []byte) bool {
+	filter := bsonwalk.Lookup(statement, "q").Document()
+	if filter == nil {
+		filter = bsonwalk.Lookup(statement, "filter").Document()
+	}
+	if filter == nil {
+		return bsonwalk.Lookup(statement, "insert").Present()
+	}
+	id := bsonwalk.Lookup(filter, "_id")
+	operator := bsonwalk.Fields(id.Document())
+	return id.Present() && id.Type != bsoncore.TypeRegex && !bsonwalk.Lookup(statement, "collation").Present() &&
+		(!operator.Next() || !bytes.HasPrefix(operator.Key, []byte("$")))
+}
+
+// Statements counts a write's updates, deletes or operations.
+func (r *Request) Statements() int64 { return int64(r.write.statements) }
+
+// Changes returns how many documents the reply to a write that WritesMany says that it has changed.
+func (r *Request) Changes(reply *Reply) (count int64) {
+	keys := []string{"nInserted", "nModified", "nDeleted", "nUpserted"}
+	if r.Is("delete") {
+		keys = []string{"n"}
+	}
+	for _, key := range keys {
+		n, _ := bsonwalk.Lookup(reply.Body, key).Int()
+		count += n
+	}
+	return count
 }
 
 // hasAtMost reports whether a field is absent, or a document with no other field than inner.
@@ -59,13 +124,13 @@ func hasAtMost(doc []byte, key, inner string) bool {
 // Fields returns a copy of each of the request's fields of that name.
 func (r *Request) Fields(key string) []byte { return Fields(r.Body, key) }
 
-// AsksBeyondMajority reports whether a majority might not meet the request's write concern.
+// AsksBeyondMajority reports whether a majority might not meet the request's write concern, or the set's default that stands for it.
 func (r *Request) AsksBeyondMajority() bool {
 	w := bsonwalk.Lookup(bsonwalk.Lookup(r.Body, "writeConcern").Document(), "w")
 	if n, isNumber := w.Int(); isNumber {
 		return n > 1
 	}
-	return w.Present() && string(w.Text()) != "majority"
+	return string(w.Text()) != "majority"
 }
 
 // HasWTimeout reports whether the request bounds its wait for its write concern.
@@ -83,22 +148,6 @@ func (r *Request) GetMore(id, batchSize int64) []byte {
 func (r *Request) LastBatch() []byte {
 	cursor := bsoncore.NewDocumentBuilder().AppendArray("nextBatch", bsoncore.NewArrayBuilder().Build()).AppendInt64("id", 0)
 	return Success(bsoncore.AppendDocumentElement(nil, "cursor", cursor.AppendString("ns", string(r.AppendNamespace(nil))).Build()))
-}
-
-// KillsSessions reports whether the command ends the work of sessions.
-func (r *Request) KillsSessions() bool {
-	return r.Kind == OneMember && (r.Is("killSessions") || r.Is("killAllSessions") || r.Is("killAllSessionsByPattern"))
-}
-
-// KillsSession reports whether such a command may have ended this one, which is or is not its own user's.
-func (r *Request) KillsSession(session [16]byte, own bool) bool {
-	named := 0
-	for w := bsonwalk.Fields(r.argument.Array()); r.Is("killSessions") && w.Next(); named++ {
-		if bytes.Equal(bsonwalk.Lookup(w.Document(), "id").Binary(), session[:]) && (own || bsonwalk.Lookup(w.Document(), "uid").Present()) {
-			return true
-		}
-	}
-	return named == 0 && (own || !r.Is("killSessions"))
 }
 
 // DeniesTransaction reports whether the reply says that there is no such transaction, and has met its write concern.
@@ -129,6 +178,15 @@ func (r *Reply) FirstFault() Fault {
 // SnapshotTime returns the time at which a snapshot read has read, or 0.
 func (r *Reply) SnapshotTime() Timestamp {
 	return TimestampOf(bsonwalk.Lookup(r.cursor, "atClusterTime"))
+}
+
+// MayRefuseSnapshot reports whether a statement may have failed only because its transaction reads a snapshot of the past.
+func (r *Reply) MayRefuseSnapshot() bool {
+	switch r.FirstFault().Code {
+	case InvalidOptions, notSupportedInTransaction, snapshotTooOld, snapshotUnavailable:
+		return true
+	}
+	return false
 }
 
 // SetCursorID changes, in the reply's own bytes, the id of a cursor that stays open.

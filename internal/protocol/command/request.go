@@ -35,6 +35,7 @@ type Request struct {
 	DefaultPreference []byte
 	MaxTime           time.Duration // 0 if none; not set for getMore, where it is Await
 	Await             time.Duration // how long a getMore waits, if its cursor awaits data
+	BadMaxTime        bool          // a server may refuse its maxTimeMS, so no other may take its place
 	CursorID          int64         // of a getMore
 
 	Session           [16]byte // zero if none
@@ -148,7 +149,9 @@ func (r *Request) noteMaxTime(limit bsonwalk.Value) {
 		field = &r.Await
 	}
 	*field = 0
-	if ms, _ := limit.Int(); ms > 0 && ms < 1<<31 && !r.hasMaxTime {
+	ms, whole := limit.Whole()
+	r.BadMaxTime = !whole || ms < 0 || ms >= 1<<31 || r.hasMaxTime
+	if !r.BadMaxTime {
 		*field = time.Duration(ms) * time.Millisecond
 	}
 	r.hasMaxTime = true

@@ -58,6 +58,11 @@ type Command struct {
 	// AsClient has it checked, routed and counted as if the client had sent it. Any other
 	// command is the proxy's means to an end, which no rule applies to and no table shows.
 	AsClient bool
+	// Avoid has members that get it only if no other suits, and Delay is how long it waits first.
+	Avoid []string
+	Delay time.Duration
+	// Majority sends a commit as a repeated one goes, at w: "majority".
+	Majority bool
 	// OutlivesClient makes the command run even if the client has left.
 	OutlivesClient bool
 }
