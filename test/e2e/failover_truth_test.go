@@ -190,10 +190,33 @@ func truthTimeSeries(t *testing.T, l dedicated) {
 	c.ok("create", "points", "timeseries", doc("timeField", "at", "metaField", "m"))
 	for i, write := range [][]any{timeSeriesPoint(), retryable(timeSeriesPoint())} {
 		reply := l.lose(c, write...)
-		equal(t, fmt.Sprintf("%s has a write concern error", reply), has(reply, "writeConcernError"), l.sharded != nil)
+		if l.sharded != nil && i == 0 {
+			failoverMasked(t, reply, "outcome is unknown")
+		} else {
+			equal(t, fmt.Sprintf("%s has a write concern error", reply), has(reply, "writeConcernError"), l.sharded != nil)
+		}
 		equal(t, "points", len(batch(t, c.ok("find", "points"))), i+1)
 	}
 	accepted(t, l.lose(c, failoverMajority(insertOf(doc("_id", 0)))...))
+}
+
+func TestAMongosDoesNotRepeatAnInsertIntoATimeSeries(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 5, 0)
+	sharded := mongotest.Use(t, mongotest.StartSharded, mongotest.ShardedOptions{Shards: 1, Standby: true, RelayedShards: true,
+		MongodArgs: []string{"--networkMessageCompressors", "disabled"}})
+	a, shard := startProxy(t, proxyOptions{uri: sharded.URI() + longTimeouts}), failoverSet{sharded.Shards[0]}
+	a.dial().ok("create", "points", "timeseries", doc("timeField", "at", "metaField", "m"))
+	a.dial().ok(timeSeriesPoint()...)
+	shard.lag(t)
+	for _, c := range []*client{a.direct(sharded.Mongos[0]), a.dial()} {
+		sprung := shard.primary(t).Relay.CutReply("documents\x00", 0)
+		reply := c.run(append(timeSeriesPoint()[:4:4], "writeConcern", doc("w", "majority", "wtimeout", 200))...)
+		awaitCut(t, sprung)
+		if secureOK(reply) && !has(reply, "writeErrors") && !has(reply, "writeConcernError") {
+			t.Errorf("acknowledged with no majority: %s", reply)
+		}
+	}
 }
 
 func TestARepeatWaitsForItsWriteConcern(t *testing.T) {
@@ -201,6 +224,19 @@ func TestARepeatWaitsForItsWriteConcern(t *testing.T) {
 		{"whatever the write", truthRepeatsTimeOut},
 		{"and outlives its primary", truthRepeatOutlivesItsPrimary},
 	})
+}
+
+func TestClosingACursorDoesNotHoldUpASessionsNextReadOnASecondary(t *testing.T) {
+	failoverCases(t, 2, mongotest.Options{}, []failoverCase{{"that lags", func(t *testing.T, s failoverSet) {
+		a := startProxy(t, proxyOptions{uri: s.URI() + longTimeouts})
+		c := a.dial()
+		c.ok(append(insertOf(numbered(3)...), "writeConcern", doc("w", 2))...)
+		s.lag(t)
+		c.ok(append(failoverIncrement(0), "writeConcern", doc("w", 1))...)
+		secondary := []any{"$readPreference", prefer("secondary")}
+		closed := c.ok("killCursors", coll, "cursors", bson.A{c.openCursor(secondary...)})
+		c.ok(append([]any{"find", coll, "readConcern", doc("afterClusterTime", closed.Lookup("operationTime"))}, secondary...)...)
+	}}})
 }
 
 // lag has the secondaries stop copying, until the result is called or the test ends.
@@ -275,4 +311,27 @@ func TestKillingASessionEndsItsWrite(t *testing.T) {
 	}
 	owner.commit(x)
 	equal(t, "v", owner.value(0), 1)
+}
+
+func TestKillingASessionEndsItsWriteThatWaitsForAConnection(t *testing.T) {
+	t.Parallel()
+	a := startProxy(t, proxyOptions{query: "&maxPoolSize=2", loops: 1, admin: true})
+	a.seed(1)
+	owner := a.direct(a.primary())
+	x := owner.openTransaction(0)
+	blocked := []*client{a.dial(), a.dial()}
+	for _, c := range blocked {
+		c.send(failoverIncrement(0)...)
+	}
+	a.awaitRequests(2)
+	waiting, lsid := a.dial(), session()
+	waiting.send(append(failoverIncrement(0), "lsid", lsid)...)
+	a.awaitRequests(3)
+	a.dial().on("admin").ok("killSessions", bson.A{lsid})
+	mentions(t, waiting.reply().String(), fmt.Sprint(codeInterrupted))
+	owner.commit(x)
+	for _, c := range blocked {
+		accepted(t, c.reply())
+	}
+	equal(t, "v", owner.value(0), 3)
 }

@@ -16,6 +16,8 @@ func TestReplayOfCursors(t *testing.T) {
 		{"they go on when their member dies", replayCursorsGoOn},
 		{"they go on when it freezes", replayCursorLeavesAFrozenPrimary},
 		{"they fail if their start has changed", replayCursorsFindAChange},
+		{"they fail if a collection that they join is replaced", replayCursorsFindAnotherJoin},
+		{"they do not end early on a member that lags", replayCursorsAvoidOlderData},
 		{"another instance does not continue them", replayCursorOnTwoInstances},
 	})
 }
@@ -24,7 +26,7 @@ func getMoreOf(cursor int64, fields ...any) []any {
 	return append([]any{"getMore", cursor, "collection", coll}, fields...)
 }
 
-// awaitLookUps waits until the proxy knows which collections its cursors are in.
+// awaitLookUps waits until the proxy knows which collections its cursors and transactions use.
 func (a *app) awaitLookUps() {
 	a.t.Helper()
 	await(a.t, "the pools to be idle", func() bool {
@@ -108,6 +110,57 @@ func replayCursorsFindAChange(t *testing.T, set failoverSet) {
 	awaitCount(t, "open cursors", 0, func() int { return a.openCursors(set.primary(t)) })
 }
 
+func replayCursorsFindAnotherJoin(t *testing.T, set failoverSet) {
+	a := startReplaying(t, set, 5)
+	c := a.dial()
+	c.ok(everywhere([]any{"insert", "other", "documents", numbered(5)})...)
+	c.ok(everywhere([]any{"create", "view", "viewOn", "other"})...)
+	join := func(from string) bson.D {
+		return doc("$lookup", doc("from", from, "localField", "_id", "foreignField", "_id", "as", "joined"))
+	}
+	open := func(stage bson.D) int64 {
+		return cursorID(t, c.run("aggregate", coll, "pipeline", bson.A{doc("$sort", doc("_id", 1)), stage}, "cursor", doc("batchSize", 1)))
+	}
+	kept, lost := open(join(coll)), []int64{open(join("other")), open(join("view"))}
+	if serverAtLeast(t, 4, 4) {
+		lost = append(lost, open(doc("$unionWith", "other")))
+	}
+	a.awaitLookUps()
+	c.ok("drop", "other")
+	c.ok(everywhere([]any{"insert", "other", "documents", numbered(1)})...) // with which each cursor begins as it did
+	defer set.kill(t)()
+	for _, cursor := range lost {
+		failoverMasked(t, c.run(getMoreOf(cursor)...), "changed")
+	}
+	c.nextIs(kept, 1)
+}
+
+func replayCursorsAvoidOlderData(t *testing.T, set failoverSet) {
+	const copied, all = 30, 100
+	a := startReplaying(t, set, copied)
+	c, old := a.dial(), set.primary(t)
+	behind, current := set.others(old)[0], set.others(old)[1]
+	stopCopying(t, behind, old)
+	c.ok(failoverMajority(insertOf(numbered(all)[copied:]...))...)
+	var cursors []int64
+	for i := range 12 {
+		level := []string{"local", "majority"}[i%2]
+		cursors = append(cursors, c.openCursor("$readPreference", prefer("primaryPreferred"), "readConcern", doc("level", level)))
+		c.nextIs(cursors[i], 0)
+	}
+	a.awaitLookUps()
+	await(t, "a secondary to know what a majority has", func() bool {
+		return len(batch(t, a.direct(current).ok("find", coll, "readConcern", doc("level", "majority"), "$readPreference", prefer("nearest")))) == all
+	})
+	old.Kill()
+	for _, cursor := range cursors[1:] {
+		equal(t, "the rest", len(batch(t, c.ok(getMoreOf(cursor)...))), all-1)
+	}
+	current.Kill()
+	failoverMasked(t, c.run(getMoreOf(cursors[0])...), "behind")
+	set.repair(t)
+}
+
 func replayCursorOnTwoInstances(t *testing.T, set failoverSet) {
 	a := startReplaying(t, set, 3)
 	cursor := a.dial().openCursor()
@@ -153,6 +206,10 @@ func TestReplayWhenAReplyIsLost(t *testing.T) {
 	must(t, impatient.conn.Close())
 	a.awaitRequests(0)
 	refusedWith(t, c.run(getMoreOf(left)...), codeCursorNotFound)
+
+	kept, x := a.scrape().sum("replay_bytes"), c.openTransaction(0)
+	failoverMasked(t, l.cut(c.on("admin"), "killSessions", bson.A{x.lsid}), "outcome is unknown")
+	equal(t, "bytes kept after a kill that may have run", a.scrape().sum("replay_bytes"), kept)
 
 	a.options.cluster = "replay: {cursors: true, maxCursorTime: 1ms}"
 	a.reload()

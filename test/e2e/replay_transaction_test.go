@@ -86,7 +86,11 @@ func TestReplayOfTransactions(t *testing.T) {
 		{"in a statement", eachFault(replayInAStatement)},
 		{"in the commit", eachFault(replayInTheCommit)},
 		{"a commit that has happened is not replayed", replayAfterACommit},
-		{"what was read has changed", replayFindsAChange},
+		{"what it has read is changed by another", replayReadsItsSnapshot},
+		{"what it has locked is changed by another", eachFault(replayFindsItsLockTaken)},
+		{"what it was told cannot be repeated", replayFindsAChange},
+		{"its collection is replaced", replayFindsAnotherCollection},
+		{"its snapshot is in a later statement's way", replayBlamesItsSnapshot},
 		{"what has ended stays ended", replayLeavesWhatHasEnded},
 		{"past a bound it goes on unprotected", replayBounds},
 		{"never on a member that has not answered", replayAvoidsAnUnansweredMember},
@@ -100,6 +104,7 @@ func replayBetweenStatements(t *testing.T, set failoverSet, lose func()) {
 	x := c.openTransaction(0)
 	cursor := c.openCursor(x.with()...)
 	c.nextIs(cursor, 0, x.with()...)
+	a.awaitLookUps()
 	lose()
 	c.nextIs(cursor, 1, x.with()...)
 	a.dial().ok(x.with(failoverIncrement(1)...)...)
@@ -151,22 +156,82 @@ func replayAfterACommit(t *testing.T, set failoverSet) {
 	equal(t, "replays", a.replays("transaction", "replayed"), 0)
 }
 
-func replayFindsAChange(t *testing.T, set failoverSet) {
-	a := startReplaying(t, set, 4)
+func replayReadsItsSnapshot(t *testing.T, set failoverSet) {
+	needsServer(t, 5, 0) // an older one keeps a snapshot for only seconds
+	for _, concern := range []bson.D{doc(), doc("level", "local"), doc("level", "majority"), doc("level", "snapshot")} {
+		a := startReplaying(t, set, 2)
+		c, x := a.dial(), newTransaction()
+		read := func(fields ...any) int {
+			return number(t, batch(t, c.ok(x.with(append([]any{"find", coll, "filter", doc("_id", 1)}, fields...)...)...))[0], "v")
+		}
+		equal(t, "v", read("readConcern", concern), 0)
+		a.awaitLookUps()
+		c.ok(everywhere(failoverIncrement(1))...)
+		set.stepDown(t)
+		equal(t, fmt.Sprint("v after an election, at ", concern), read(), 0)
+		c.ok(x.with(failoverIncrement(0)...)...)
+		c.commit(x)
+		equal(t, "the sum", c.value(0)+10*c.value(1), 11)
+		set.settle(t)
+	}
+}
+
+// No reply tells the holder that the lock's value is another now.
+func replayFindsItsLockTaken(t *testing.T, set failoverSet, lose func()) {
+	a := startReplaying(t, set, 3)
 	c := a.dial()
-	reader, writer, committer := c.openTransaction(0), c.openTransaction(1), c.openTransaction(2)
-	c.ok(reader.with("find", coll, "filter", doc("_id", 3))...)
+	holder, bystander := c.openTransaction(0), c.openTransaction(1)
+	c.ok(holder.with(failoverIncrement(2)...)...)
+	a.awaitLookUps()
+	lose()
+	c.commit(c.openTransaction(0))
+	transient(t, c.on("admin").run(holder.with("commitTransaction", 1)...), "not replayed")
+	refused(t, a.direct(set.primary(t)).on("admin").run(holder.with("commitTransaction", 1)...))
+	equal(t, "the lock, and what it guards", fmt.Sprint(c.value(0), c.value(2)), "1 0")
+	if serverAtLeast(t, 5, 0) {
+		c.commit(bystander)
+		equal(t, "replays that met a conflict", a.replays("transaction", "changed"), 1)
+	}
+}
+
+func replayFindsAChange(t *testing.T, set failoverSet) {
+	needsServer(t, 5, 0)
+	a := startReplaying(t, set, 1)
+	c := a.dial()
+	x := c.openTransaction(0)
+	c.ok(x.with("find", coll, "projection", doc("chance", doc("$rand", doc())))...)
+	a.awaitLookUps()
 	set.stepDown(t)
-	c.ok(failoverMajority(failoverIncrement(3))...)
-	c.ok(failoverMajority([]any{"delete", coll, "deletes", bson.A{doc("q", doc("_id", 1), "limit", 1)}})...)
-	transient(t, c.run(reader.with(failoverIncrement(0)...)...), "changed")
-	transient(t, c.on("admin").run(reader.with("commitTransaction", 1)...), "changed")
-	transient(t, c.on("admin").run(writer.with("commitTransaction", 1)...), "changed")
-	refused(t, a.direct(set.primary(t)).on("admin").run(writer.with("commitTransaction", 1)...))
-	c.commit(committer)
+	transient(t, c.run(x.with(failoverIncrement(0)...)...), "changed")
+	transient(t, c.on("admin").run(x.with("commitTransaction", 1)...), "changed")
 	c.ok(failoverIncrement(0)...) // its lock is free
-	equal(t, "the sum", c.value(0)+10*c.value(2), 11)
-	equal(t, "replays", a.replays("transaction", "changed"), 2)
+	equal(t, "v", c.value(0), 1)
+}
+
+func replayFindsAnotherCollection(t *testing.T, set failoverSet) {
+	a := startReplaying(t, set, 1)
+	c := a.dial()
+	c.ok(everywhere([]any{"insert", "other", "documents", numbered(1)})...)
+	x := c.openTransaction(0)
+	a.awaitLookUps()
+	set.stepDown(t)
+	c.on("admin").ok(failoverMajority([]any{"renameCollection", a.db + ".other", "to", a.db + "." + coll, "dropTarget", true})...)
+	transient(t, c.on("admin").run(x.with("commitTransaction", 1)...), "not replayed")
+	equal(t, "v", c.value(0), 0)
+}
+
+func replayBlamesItsSnapshot(t *testing.T, set failoverSet) {
+	needsServer(t, 5, 0)
+	a := startReplaying(t, set, 1)
+	c := a.dial()
+	x := c.openTransaction(0)
+	a.awaitLookUps()
+	set.stepDown(t)
+	transient(t, c.run(x.with("create", "other")...), "snapshot")
+	again := c.openTransaction(0)
+	c.ok(again.with("create", "other")...)
+	c.commit(again)
+	equal(t, "v", c.value(0), 1)
 }
 
 func replayLeavesWhatHasEnded(t *testing.T, set failoverSet) {

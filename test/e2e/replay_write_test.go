@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -47,6 +48,44 @@ func replayWriteAfterItsCommit(t *testing.T, set failoverSet) {
 	equal(t, "nModified", number(t, accepted(t, c.reply()), "nModified"), 4)
 	equal(t, "documents changed once", c.count("v", 1), 4)
 	equal(t, "replays", a.replays("write", "replayed"), 1)
+}
+
+func TestAWrappedWritesRepeatedCommitWaitsForTheSetsDefault(t *testing.T) {
+	needsServer(t, 5, 0)
+	failoverCases(t, 3, mongotest.Options{Relayed: true}, []failoverCase{{"of three", func(t *testing.T, set failoverSet) {
+		a, primary := startReplaying(t, set, 2), set.primary(t)
+		c := a.dial()
+		c.on("admin").ok(everywhere([]any{"setDefaultRWConcern", 1, "defaultWriteConcern", doc("w", 3, "wtimeout", 200)})...)
+		behind := set.others(primary)[0]
+		stopCopying(t, behind, primary)
+		nothing := []any{"delete", coll, "deletes", bson.A{doc("q", doc("v", -1), "limit", 0)}}
+		direct, sprung := a.direct(primary).run(failoverIncrementAll()...), primary.Relay.CutReply("commitTransaction\x00", 0)
+		for _, reply := range []bson.Raw{direct, c.run(failoverIncrementAll()...), a.direct(primary).run(nothing...), c.run(nothing...)} {
+			equal(t, fmt.Sprintf("the write concern error of %s", reply), reply.Lookup("writeConcernError", "errInfo", "wtimeout").String(), "true")
+		}
+		awaitCut(t, sprung)
+		equal(t, "documents changed twice", c.count("v", 2), 2)
+		must(t, behind.FailPoint(t.Context(), "stopReplProducer", "off", nil))
+	}}})
+}
+
+func TestAWrappedWriteDoesNotWaitForAMajorityThatCannotBeHad(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 5, 0)
+	set := failoverSet{mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{
+		ElectionTimeout: 10 * time.Minute, Members: []mongotest.Member{{}, {}, {Settings: bson.M{"arbiterOnly": true}}}})}
+	old, successor := set.Members()[0], set.Members()[1]
+	a := startProxy(t, proxyOptions{uri: set.URI() + longTimeouts, cluster: replayAll})
+	c := a.dial()
+	c.ok(append(insertOf(numbered(2)...), "writeConcern", doc("w", 2))...)
+	asked := func() int {
+		return number(t, a.direct(successor).on("admin").ok("serverStatus", 1), "metrics", "commands", "commitTransaction", "total")
+	}
+	hang(t, old, "hangBeforeCommitingTxn", doc(), func() { c.send(append(failoverIncrementAll(), "writeConcern", doc("w", 1))...) })
+	old.Kill()
+	set.elect(t, successor)
+	mentions(t, text(c.reply(), "errmsg"), "outcome is unknown")
+	equal(t, "commits that waited for a majority", asked(), 1)
 }
 
 func replayIndexBuild(t *testing.T, set failoverSet) {
@@ -114,6 +153,12 @@ func TestWrappedBatchesHaveTheRepliesAndEffectsOfPlainOnes(t *testing.T) {
 	compare(doc("update", "capped", "updates", bson.A{doc("q", doc(), "u", doc("$inc", doc("v", 1)), "multi", true)}))
 	compare(doc("createIndexes", coll, "indexes", bson.A{doc("key", doc("u", 1), "name", "u", "unique", true, "sparse", true)}))
 	compare(doc(insertOf(numbered(20)...)...))
+	for _, field := range []bson.D{doc("maxTimeMS", 5000.5), doc("maxTimeMS", -1), doc("maxTimeMS", "5"), doc("maxTimeMS", 1e10), doc("cursor", doc("batchSize", -1))} {
+		compare(append(doc(failoverIncrementAll()...), field...))
+		if serverAtLeast(t, 8, 0) {
+			compare(append(doc("bulkWrite", 1, "nsInfo", bson.A{doc("ns", thisNamespace{})}, "ops", bson.A{doc("delete", 0, "filter", doc(), "multi", true)}), field...))
+		}
+	}
 	for range *transparencyCommands / 5 {
 		compare(r.batch(serverAtLeast(t, 8, 0)))
 		compare(doc("find", coll, "sort", doc("_id", 1)))
@@ -122,6 +167,43 @@ func TestWrappedBatchesHaveTheRepliesAndEffectsOfPlainOnes(t *testing.T) {
 	if plain := a.scrape().sum("replay_unprotected_total", "reason=refused"); 20*min(number(t, wrapped, "n"), plain) < *transparencyCommands/5 {
 		t.Errorf("the batches no longer mix the two ways: %v were wrapped, and %d fell back", wrapped.Lookup("n"), plain)
 	}
+}
+
+func TestOfTwoBatchesThatEachSetAFlagOneSeesTheOthers(t *testing.T) {
+	t.Parallel()
+	const rounds = 100
+	a := startProxy(t, proxyOptions{uri: replicaSet(t).URI(), cluster: replayAll})
+	a.seed(2 * rounds)
+	clients := [2]*client{a.dial(), a.dial()}
+	for round := range rounds {
+		for i, c := range clients {
+			c.send("update", coll, "writeConcern", doc("w", 1), "updates", bson.A{doc("q", doc("_id", 2*round+i), "u", doc("$set", doc("v", 1))),
+				doc("q", doc("_id", 2*round+1-i, "v", 1), "u", doc("$set", doc("seen", true)))})
+		}
+		if changed := number(t, accepted(t, clients[0].reply()), "nModified") + number(t, accepted(t, clients[1].reply()), "nModified"); changed < 3 {
+			t.Fatalf("in round %d, neither saw the other's flag", round)
+		}
+	}
+}
+
+func TestAWrappedWriteThatChangesNothingWritesNothing(t *testing.T) {
+	t.Parallel()
+	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{Members: make([]mongotest.Member, 1)})
+	a := startProxy(t, proxyOptions{uri: set.URI(), cluster: replayAll})
+	a.seed(2)
+	c := a.dial()
+	entries := func() int {
+		return number(t, a.direct(set.Members()[0]).on("local").ok("count", "oplog.rs", "query", doc("op", "n", "o.msg", doc("$regex", "transaction"))), "n")
+	}
+	before := entries()
+	for _, filter := range []bson.D{doc("v", 5), doc()} {
+		c.ok(failoverMajority([]any{"update", coll, "updates", bson.A{doc("q", filter, "u", doc("$set", doc("v", 0)), "multi", true)}})...)
+	}
+	equal(t, "oplog entries", entries(), before)
+	x := newTransaction()
+	c.ok(x.with("find", coll)...)
+	c.commit(x)
+	equal(t, "oplog entries after the commit of nothing", entries(), before+1)
 }
 
 func TestAWrappedWriteKeepsItsUsualMeaning(t *testing.T) {

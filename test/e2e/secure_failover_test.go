@@ -27,6 +27,7 @@ func TestSecureFailover(t *testing.T) {
 		{"a login during an election waits or succeeds", secured(secureElection)},
 		{"a login survives a step-down and a crash", secured(secureSurvival)},
 		{"a switchover shows a driver that has logged in no error", secured(secureSwitchover)},
+		{"a cursor that another user has killed is not replayed", secured(secureKilledCursor)},
 	})
 }
 
@@ -122,4 +123,19 @@ func secureSwitchover(t *testing.T, set failoverSet, d *secureDeployment) {
 	switchTwice(s, set, mongotest.WithAccount(s.proxy.URI()+"/"+s.db+"?", writer.name, writer.password))
 	equal(t, "the idle client's user", secureWho(reader), "reader")
 	refusedWith(t, reader.run(insertOf(doc())...), secureCodeUnauthorized)
+}
+
+func secureKilledCursor(t *testing.T, set failoverSet, d *secureDeployment) {
+	a := d.startProxy(t, proxyOptions{cluster: replayAll, admin: true})
+	owner := a.as(a.user("owner", "readWrite"))
+	a.manage("createUser", "boss", "pwd", "p", "roles", bson.A{doc("role", "root", "db", "admin")})
+	root, stranger := a.as(secureUserOf(a.db, "boss", "p")), a.as(a.user("stranger", "read"))
+	owner.ok(everywhere(insertOf(numbered(3)...))...)
+	killed, spared := owner.openCursor(), owner.openCursor()
+	root.ok("killCursors", coll, "cursors", bson.A{killed})
+	stranger.run("killCursors", coll, "cursors", bson.A{spared})
+	a.awaitLookUps()
+	defer set.kill(t)()
+	refusedWith(t, owner.run(getMoreOf(killed)...), codeCursorNotFound)
+	owner.nextIs(spared, 0)
 }

@@ -19,6 +19,8 @@ type ShardedOptions struct {
 	Shards int
 	// Standby gives each shard a second member, which takes over only at a step-down.
 	Standby bool
+	// RelayedShards puts a relay in front of each member of a shard.
+	RelayedShards bool
 	// MongodArgs are added to the command lines of the shards and the config server.
 	MongodArgs []string
 }
@@ -102,7 +104,7 @@ func (c *Sharded) startRouters(ctx context.Context, options ShardedOptions) (err
 
 func (o ShardedOptions) set(name, role string) ReplicaSetOptions {
 	set := ReplicaSetOptions{
-		Options:      Options{Version: o.Version, Security: o.Security, Args: o.MongodArgs},
+		Options:      Options{Version: o.Version, Security: o.Security, Args: o.MongodArgs, Relayed: o.RelayedShards && role == "--shardsvr"},
 		Name:         name,
 		Members:      []Member{{Args: []string{role}}},
 		sharded:      true,
