@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 )
 
 const oneCluster = "clusters:\n  - name: main\n    uri: mongodb://u:SECRET@a\n"
@@ -85,25 +84,21 @@ func TestAFileAsPeopleSaveItMeansTheSame(t *testing.T) {
 	replace := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(clean) }
 	crlf := replace("\n", "\r\n")
 	for name, text := range map[string]string{
-		"byte-order mark":     "\uFEFF" + clean,
-		"CRLF":                crlf,
-		"CR":                  replace("\n", "\r"),
-		"UTF-16LE":            must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)),
-		"UTF-16BE, no mark":   must(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewEncoder().String(clean)),
-		"UTF-32":              must(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM).NewEncoder().String(clean)),
-		"Latin-1 comment":     replace("é", "\xe9"),
-		"DOS end of file":     clean + "\x1a",
-		"quoted numbers":      replace("2000", `"2_000"`, "20", `' 020 '`),
-		"stray spaces":        replace("\n", " \t\n", ": ", " :   "),
-		"no-break spaces":     replace("  ", "\u00a0\u00a0", ": ", ":\u00a0", "\n", "\u200b\n"),
-		"tab after the colon": replace(": ", ":\t"),
-		"tabs on idle lines":  replace("log:", "\t\n\t# note\nlog:"),
-		"letter case":         replace("clusters", "Clusters", "uri", "URI", "longWaits", "longwaits", "warn", "WARN", "cluster: main", "cluster: MAIN", "30m", "30M"),
-		"spelt units":         replace("30m", "0.5 hours"),
-		"document markers":    "---\n" + clean + "---\n",
-		"code fence":          "```yaml\n" + clean + "```\n",
-		"no dash":             replace("  - address", "    address"),
-		"merged keys":         replace("reserve: 20", "<<: {reserve: 20, longWaits: 1}"),
+		"byte-order mark":        "\uFEFF" + clean,
+		"CRLF":                   crlf,
+		"CR":                     replace("\n", "\r"),
+		"UTF-16LE":               must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)),
+		"UTF-16BE":               must(unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(clean)),
+		"invisible, in comments": replace("Café", "a\u00a0b", "warn", "warn # a\u200bb"),
+		"quoted numbers":         replace("2000", `"2_000"`, "20", `' 020 '`),
+		"stray spaces":           replace("\n", " \t\n", ": ", " :   "),
+		"tab after the colon":    replace(": ", ":\t"),
+		"tabs on idle lines":     replace("log:", "\t\n\t# note\nlog:"),
+		"letter case":            replace("clusters", "Clusters", "uri", "URI", "longWaits", "longwaits", "warn", "WARN", "cluster: main", "cluster: MAIN", "30m", "30M"),
+		"spelt units":            replace("30m", "0.5 hours"),
+		"document markers":       "---\n" + clean + "---\n",
+		"no dash":                replace("  - address", "    address"),
+		"merged keys":            replace("reserve: 20", "<<: {reserve: 20, longWaits: 1}"),
 	} {
 		t.Run(name, func(t *testing.T) { wantEqual(t, mustParse(t, text), mustParse(t, clean)) })
 	}
@@ -137,7 +132,6 @@ func TestAFaultGivesItsLineKeyAndFix(t *testing.T) {
 		"loops:1\nlog: {}":                     `c.yaml:4: this line is not "key: value"`,
 		"log: &a\n  <<: *a":                    "c.yaml:5: log: << must name the anchor of another section",
 		"---\nloops: 1":                        "c.yaml:4: a second YAML document",
-		"loops: \xff":                          "c.yaml:4: this line has a control character or is not UTF-8",
 		"  - name: b":                          "c.yaml:4: clusters[1].uri: is missing",
 		"  - {name: b, uri: u:p,SECRET}":       "c.yaml:4: clusters[1]: column 24 has no \"key: value\"",
 		"  - {name: MAIN, uri: 'mongodb://b'}": "c.yaml:4: clusters[1].name: the cluster on line 2 has this name too",

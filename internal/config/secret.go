@@ -87,12 +87,23 @@ func resolve(ref string, from origin) (string, error) {
 	return value, nil
 }
 
+// finalBlankLines leaves the spaces on the value's own line, since a password may end in one.
+var finalBlankLines = regexp.MustCompile(`[\r\n]\s*$`)
+
 func fromFile(path string) (string, error) {
 	data, err := readFile(path)
 	if err != nil {
 		return "", fmt.Errorf("cannot read the file in ${file:...}: %w", err)
 	}
-	value := strings.TrimRight(string(toUTF8(data)), "\r\n")
+	f, err := decodeText(path, data)
+	if err != nil {
+		return "", err
+	}
+	err = f.refuseInvisible(func(int) bool { return true })
+	if err != nil {
+		return "", err
+	}
+	value := finalBlankLines.ReplaceAllString(f.text, "")
 	if value == "" {
 		return "", fmt.Errorf("the file %s is empty: put the value in it", path)
 	}

@@ -11,6 +11,9 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // File is a PEM file. One with no Path is empty.
@@ -95,5 +98,9 @@ func (f File) read() ([]byte, error) {
 	if err != nil && f.Option != "" {
 		return nil, fmt.Errorf("%s: %w", f.Option, err)
 	}
-	return bytes.TrimPrefix(data, []byte("\uFEFF")), err
+	if err != nil {
+		return nil, err
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return text, err
 }

@@ -8,6 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/mongoroute/mongoroute/test/mongotest"
 )
 
@@ -49,7 +51,7 @@ func TestARenewalIsFollowedAndAHalfDoneOneIsReportedOnce(t *testing.T) {
 				t.Fatalf("got %s and %v, want %s and a fault: %v", got, err, name, fault)
 			}
 		}
-		write(t, certificate, renewed)
+		write(t, certificate, must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(renewed)))
 		expect(0, "old", false)
 		expect(time.Second, "old", true)
 		expect(time.Second, "old", false)
