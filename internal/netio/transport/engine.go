@@ -22,6 +22,8 @@ type Engine struct {
 	parked  sync.Map
 	stopped sync.Once
 
+	noIdleWaitLogged sync.Once
+
 	messageTimeout atomic.Int64
 	stallLimit     time.Duration
 	// A request stays in memory until its reply is read, so the two must not
@@ -43,6 +45,12 @@ func Start(count int, buffers *buffer.Pool, log *zap.Logger) (*Engine, error) {
 		e.loops = append(e.loops, l)
 	}
 	return e, nil
+}
+
+func (e *Engine) logNoIdleWait(reason error) {
+	e.noIdleWaitLogged.Do(func() {
+		e.log.Info("the event loops' idle wait is not used, so requests take more CPU at low load", zap.NamedError("reason", reason))
+	})
 }
 
 // Loops returns the engine's loops.

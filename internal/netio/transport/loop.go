@@ -64,6 +64,13 @@ func (l *loop) startClient() (err error) {
 	return l.client.Start()
 }
 
+func (l *loop) openIdleWait(g gnet.Conn) {
+	err := l.idle.open(g.EventLoop())
+	if err != nil {
+		l.engine.logNoIdleWait(err)
+	}
+}
+
 // gnetLog passes on gnet's warnings and errors.
 type gnetLog struct{ *zap.SugaredLogger }
 

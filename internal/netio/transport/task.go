@@ -9,7 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/panjf2000/gnet/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/mongoroute/mongoroute/internal/panics"
@@ -43,7 +42,7 @@ func (l *loop) openMailbox() error {
 	defer file.Close()
 	raw, err := net.FileConn(file)
 	if err == nil {
-		err = errors.Join(l.register(raw, &enrolment{open: func(g gnet.Conn) { l.idle.open(g.EventLoop()) }}), unix.SetNonblock(l.wakeFD, true))
+		err = errors.Join(l.register(raw, &enrolment{open: l.openIdleWait}), unix.SetNonblock(l.wakeFD, true))
 	}
 	if err != nil {
 		l.closeMailbox()

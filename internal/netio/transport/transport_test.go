@@ -51,10 +51,12 @@ type rig struct {
 	secure  bool
 }
 
-func newRig(t testing.TB) *rig {
+func newRig(t testing.TB) *rig { return newLoggingRig(t, zap.NewNop()) }
+
+func newLoggingRig(t testing.TB, log *zap.Logger) *rig {
 	r := &rig{TB: t, buffers: new(buffer.Pool)}
 	var err error
-	r.engine, err = Start(2, r.buffers, zap.NewNop())
+	r.engine, err = Start(2, r.buffers, log)
 	r.must(err)
 	t.Cleanup(func() {
 		if r.engine.Stop(); r.buffers.InUse() != 0 {
