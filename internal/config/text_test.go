@@ -82,7 +82,7 @@ func TestAnInvisibleCharacterOutsideACommentIsRefusedAtItsPlace(t *testing.T) {
 }
 
 func TestAPasswordInTheConfigIsKeptAsWritten(t *testing.T) {
-	for written, want := range map[string]string{`"a\u00A0b\u200B"`: "a\u00a0b\u200b", "|-\n          #a\tb ": "#a\tb "} {
+	for written, want := range map[string]string{`"a\u00A0b\u200B"`: "a\u00a0b\u200b", "|-\n          #a\tb \n": "#a\tb "} {
 		cfg := mustParse(t, oneCluster+"    auth:\n      mode: users\n      users:\n      - name: u\n        password: "+written+"\n")
 		wantEqual(t, cfg.Clusters[0].Auth.Users[0].Password.Reveal(), want)
 	}
