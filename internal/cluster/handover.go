@@ -38,7 +38,8 @@ func catchUpTime(o switchover.Options) time.Duration {
 }
 
 // successors returns the secondaries that could be elected: those that may be, and those that must not.
-func successors(v *View, to string) (wanted, unwanted []string, err error) {
+func successors(v *View, o switchover.Options) (wanted, unwanted []string, err error) {
+	to := o.To
 	primary, known := v.Description.Primary()
 	if !known || v.Description.Type != sdam.ReplicaSetWithPrimary {
 		return nil, nil, fmt.Errorf("a switchover needs a replica set with a primary, and the topology is %v", v.Description)
@@ -52,7 +53,7 @@ func successors(v *View, to string) (wanted, unwanted []string, err error) {
 	for _, s := range v.Description.Servers {
 		switch {
 		case s.Type != sdam.RSSecondary || !slices.Contains(primary.Hosts, s.Address):
-		case (to == "" || to == s.Address) && !v.Excludes(s.Address):
+		case (to == "" || to == s.Address) && !v.Excludes(s.Address) && !slices.Contains(o.Avoid, s.Address):
 			wanted = append(wanted, s.Address)
 		default:
 			unwanted = append(unwanted, s.Address)
@@ -81,7 +82,7 @@ type field struct {
 // Each member has limit to say that it is fit. No freeze is undone afterwards, since that would end another's too.
 func (c *Cluster) arrange(ctx context.Context, o switchover.Options, limit time.Duration) (f field, err error) {
 	v := c.View()
-	candidates, unwanted, err := successors(v, o.To)
+	candidates, unwanted, err := successors(v, o)
 	if err != nil {
 		return f, err
 	}
@@ -113,7 +114,9 @@ func (c *Cluster) findUnfit(ctx context.Context, members []string, limit time.Du
 	causes := make([]error, len(members))
 	var asking sync.WaitGroup
 	for i, address := range members {
-		asking.Go(func() { causes[i] = c.await(ctx, limit, c.ask(address, command.AskLocked(), command.LockError)) })
+		asking.Go(func() {
+			causes[i] = c.await(ctx, limit+c.linkTime(address), c.ask(address, command.AskLocked(), command.LockError))
+		})
 	}
 	asking.Wait()
 	return causes
@@ -131,7 +134,7 @@ func (c *Cluster) handOver(ctx context.Context, o switchover.Options) (result sw
 	}
 	var thawed bool
 	result.To, thawed, err = c.awaitSuccessor(ctx, f)
-	refused := result.To == result.From || slices.Contains(c.View().excluded, result.To) || o.To != "" && result.To != f.wanted[0]
+	refused := result.To == result.From || slices.Contains(slices.Concat(c.View().excluded, o.Avoid), result.To) || o.To != "" && result.To != f.wanted[0]
 	switch {
 	case err != nil:
 		err = fmt.Errorf("%s stepped down, but no other primary is known yet: %w", result.From, err)
@@ -141,6 +144,15 @@ func (c *Cluster) handOver(ctx context.Context, o switchover.Options) (result sw
 		err = c.freeze(ctx, []string{result.From}, max(o.Freeze, minFreeze))
 	}
 	return result, err
+}
+
+// linkTime is what a command may spend on the way to a member, if it has to connect, with TLS, and log in.
+func (c *Cluster) linkTime(address string) time.Duration {
+	const roundTrips = 8
+	if s, present := c.View().Description.Server(address); present {
+		return roundTrips * s.RTT
+	}
+	return 0
 }
 
 // call changes a member's state. The channel gets the error.
@@ -174,7 +186,7 @@ var errNoAnswer = errors.New("it did not answer in time")
 
 func (c *Cluster) freeze(ctx context.Context, members []string, d time.Duration) (err error) {
 	for _, address := range members {
-		if cause := c.await(ctx, commandTime, c.call(address, command.Freeze(d))); cause != nil && err == nil {
+		if cause := c.await(ctx, commandTime+c.linkTime(address), c.call(address, command.Freeze(d))); cause != nil && err == nil {
 			err = fmt.Errorf("replSetFreeze on %s: %w", address, cause)
 		}
 	}
@@ -184,7 +196,7 @@ func (c *Cluster) freeze(ctx context.Context, members []string, d time.Duration)
 // stepDown does not return while the command may still take effect, unless its error says so.
 func (c *Cluster) stepDown(ctx context.Context, address string, o switchover.Options) (lagging bool, err error) {
 	limit := catchUpTime(o) + commandTime
-	err = c.await(ctx, limit, c.call(address, command.StepDown(max(o.Freeze, minFreeze), catchUpTime(o), limit)))
+	err = c.await(ctx, limit+c.linkTime(address), c.call(address, command.StepDown(max(o.Freeze, minFreeze), catchUpTime(o), limit)))
 	if refusal, answered := errors.AsType[*command.Error](err); err == nil || answered && refusal.Code == command.ExceededTimeLimit {
 		return answered, nil
 	} else if !answered {
@@ -226,7 +238,7 @@ func (c *Cluster) awaitSuccessor(ctx context.Context, f field) (next string, tha
 			_ = c.freeze(ctx, []string{candidate}, 0) // if this fails, so does its election
 		}
 		pause := stepUpInterval
-		if c.await(ctx, commandTime, c.call(candidate, command.StepUp())) == nil {
+		if c.await(ctx, commandTime+c.linkTime(candidate), c.call(candidate, command.StepUp())) == nil {
 			pause = winnerTime
 		}
 		turn, askAt = turn+1, time.Now().Add(pause)

@@ -39,7 +39,8 @@ func (c *Cluster) Switchover(ctx context.Context, step string, o switchover.Opti
 	}
 	switch h := &c.hold; step {
 	case switchover.Look:
-		_, _, err = successors(c.View(), o.To)
+		result.Excluded = c.View().excluded
+		_, _, err = successors(c.View(), o)
 		if err == nil {
 			err = c.List(&status.Filter{MinAge: briefWork}, true, &result.Work)
 		}

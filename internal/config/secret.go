@@ -99,7 +99,8 @@ func fromFile(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	err = f.refuseInvisible(func(int) bool { return true })
+	// One within a password is part of it, and one at an end has come from pasting.
+	err = f.refuseInvisible(func(i int) bool { return strings.TrimFunc(f.lines[i], invisible) != f.lines[i] })
 	if err != nil {
 		return "", err
 	}

@@ -28,7 +28,7 @@ func passwordFrom(t *testing.T, contents string) (string, error) {
 }
 
 func TestASecretsFileIsReadByItsByteOrderMark(t *testing.T) {
-	const password = " pä\tß😀` "
+	const password = " pä\t\u00a0ß😀` "
 	for _, contents := range []string{
 		password, "\uFEFF" + password + "\n", password + "\n \t\n",
 		inUTF16(unicode.LittleEndian, unicode.UseBOM, password+"\r\n"), inUTF16(unicode.BigEndian, unicode.UseBOM, password),

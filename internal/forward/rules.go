@@ -2,6 +2,7 @@ package forward
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/ops/status"
@@ -82,6 +83,11 @@ func (g *ruling) refused(why string) {
 
 // outdated reports whether the rules have been replaced, and the loop has yet to call rematch.
 func (g *ruling) outdated() bool { return g.set.Replaced() }
+
+// countsAtServer reports whether the request must keep its turns after its client has left, since its server would go on with it.
+func (g *ruling) countsAtServer() bool {
+	return g.r.turns.mayBlock && slices.ContainsFunc(g.matched.All, func(rule *rules.Rule) bool { return rule.MaxConcurrent != 0 })
+}
 
 // awaited returns the name of the rule whose turn the request waits for, if any.
 func (g *ruling) awaited() string {

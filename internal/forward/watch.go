@@ -85,7 +85,7 @@ func (r *request) check(now, stallTime time.Duration) {
 	switch {
 	case r.fresh.shouldLeave(now):
 		r.fresh.leave()
-	case r.abandoned && age >= abandonedTime(r.history.Class) && !u.writing():
+	case r.abandoned && age >= abandonedTime(r.history.Class) && !u.writing() && !r.rules.countsAtServer():
 		u.interrupt(errClientGone)
 	case r.rules.overdue(now):
 		r.cancel(byTimeLimit, func(error) {})

@@ -129,7 +129,12 @@ func (r *Reopen) opened(result script.Result, reply *command.Reply) script.Step 
 		step.Limit = r.maxTime
 		return step
 	}
-	r.behind, r.next = append(r.behind, r.Server), nil
+	return r.leaveBehind()
+}
+
+func (r *Reopen) leaveBehind() script.Step {
+	r.behind, r.next, r.lookUp = append(r.behind, r.Server), nil, nil
+	r.read, r.digest = 0, 0
 	if r.ID == 0 {
 		return r.tryAgain()
 	}
@@ -146,9 +151,11 @@ func (r *Reopen) tryAgain() script.Step {
 	return r.open(0)
 }
 
-func (r *Reopen) checkCollections(result script.Result, _ *command.Reply) script.Step {
+func (r *Reopen) checkCollections(result script.Result, reply *command.Reply) script.Step {
 	collections, done := r.lookUp.Take(result.Body)
 	switch {
+	case reply.OperationTime < r.told.seen: // MongoDB 4.2 gives a majority read the set's time, though the member has not got there
+		return r.leaveBehind()
 	case !done:
 		return script.Send(r.Server, r.lookUp.Command())
 	case collections != r.told.Collections:

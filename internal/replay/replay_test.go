@@ -154,23 +154,24 @@ func TestAWrappedWriteEndsOneWay(t *testing.T) {
 		results    results
 		sent, ends string
 	}{
-		"no fault":                   {0, results{ok, ok}, "update commit end", "answer"},
-		"no change":                  {0, results{unchanged, ok}, "update abort end", "answer"},
-		"no change, and an election": {0, results{unchanged, from(second, noSuch), ok}, "update abort abort end", "again"},
-		"no change, and a kill":      {0, results{unchanged, from(first, noSuch), ok}, "update abort abort end", command.NotRun},
-		"a write error":              {0, results{from(first, "{'ok': 1, 'writeErrors': [{'code': 11000}]}"), ok}, "update abort end", "refused"},
-		"a conflict":                 {0, results{from(first, "{'ok': 0, 'code': 112}"), ok}, "update abort end", "refused"},
-		"its own time bound":         {0, results{from(first, "{'ok': 0, 'code': 50}"), ok}, "update abort end", "too_slow"},
-		"the client's":               {time.Millisecond, results{from(first, "{'ok': 0, 'code': 50}"), ok}, "update abort end", command.NotRun},
-		"a kill":                     {0, results{from(first, "{'ok': 0, 'code': 11601}"), ok}, "update abort end", command.NotRun},
-		"results that do not fit":    {0, results{from(first, "{'ok': 1, 'cursor': {'id': 4}}"), ok}, "update abort end", "too_large"},
-		"a lost statement":           {0, results{lost, ok}, "update abort end", "again"},
-		"a lost primary":             {0, results{ok, from(second, noSuch), from(second, noSuch)}, "update commit commit@majority end", "again"},
-		"a repeated commit":          {0, results{ok, atMajority(from(second, noSuch))}, "update commit end", "again"},
-		"a killed session":           {0, results{ok, atMajority(from(first, noSuch))}, "update commit end", command.NotRun},
-		"a commit in doubt":          {0, results{ok, lost, ok}, "update commit abort end", command.OutcomeUnknown},
-		"a denial in doubt":          {0, results{ok, from(second, noSuch), lost, ok}, "update commit commit@majority abort end", command.OutcomeUnknown},
-		"a wrong write concern":      {0, results{ok, from(first, "{'ok': 0, 'code': 9}"), ok, from(first, noSuch)}, "update commit abort commit@majority end", "refused"},
+		"no fault":                     {0, results{ok, ok}, "update commit end", "answer"},
+		"no change":                    {0, results{unchanged, ok, ok}, "update abort update end", "answer"},
+		"no change, on a lost primary": {0, results{unchanged, ok, from(second, done)}, "update abort update end", "again"},
+		"no change, and an election":   {0, results{unchanged, from(second, noSuch), ok}, "update abort abort end", "again"},
+		"no change, and a kill":        {0, results{unchanged, from(first, noSuch), ok}, "update abort abort end", command.NotRun},
+		"a write error":                {0, results{from(first, "{'ok': 1, 'writeErrors': [{'code': 11000}]}"), ok}, "update abort end", "refused"},
+		"a conflict":                   {0, results{from(first, "{'ok': 0, 'code': 112}"), ok}, "update abort end", "refused"},
+		"its own time bound":           {0, results{from(first, "{'ok': 0, 'code': 50}"), ok}, "update abort end", "too_slow"},
+		"the client's":                 {time.Millisecond, results{from(first, "{'ok': 0, 'code': 50}"), ok}, "update abort end", command.NotRun},
+		"a kill":                       {0, results{from(first, "{'ok': 0, 'code': 11601}"), ok}, "update abort end", command.NotRun},
+		"results that do not fit":      {0, results{from(first, "{'ok': 1, 'cursor': {'id': 4}}"), ok}, "update abort end", "too_large"},
+		"a lost statement":             {0, results{lost, ok}, "update abort end", "again"},
+		"a lost primary":               {0, results{ok, from(second, noSuch), from(second, noSuch)}, "update commit commit@majority end", "again"},
+		"a repeated commit":            {0, results{ok, atMajority(from(second, noSuch))}, "update commit end", "again"},
+		"a killed session":             {0, results{ok, atMajority(from(first, noSuch))}, "update commit end", command.NotRun},
+		"a commit in doubt":            {0, results{ok, lost, ok}, "update commit abort end", command.OutcomeUnknown},
+		"a denial in doubt":            {0, results{ok, from(second, noSuch), lost, ok}, "update commit commit@majority abort end", command.OutcomeUnknown},
+		"a wrong write concern":        {0, results{ok, from(first, "{'ok': 0, 'code': 9}"), ok, from(first, noSuch)}, "update commit abort commit@majority end", "refused"},
 	} {
 		r, message := request("{'update': 'c', 'updates': [{'multi': true}]}")
 		w, step := Wrap(r, message, command.Number{Transaction: 1}, time.Second, func() time.Duration { return c.timeLeft })
@@ -287,6 +288,9 @@ func TestACursorNeverGoesOnInOlderData(t *testing.T) {
 	}
 	if got := sent(reopen.Continue(at(first, "7", "9"))); got != "listCollections" {
 		t.Errorf("a member that has got as far: sent %s", got)
+	}
+	if got := sent(reopen.Continue(at(first, "6", "0"))); got != "killCursors" {
+		t.Errorf("a member that has only heard of that time: sent %s", got)
 	}
 
 	reopen, step := NewReopen(told, time.Second, protected)

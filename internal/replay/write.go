@@ -100,34 +100,55 @@ func (w *Write) afterStatement(result script.Result, reply *command.Reply) scrip
 // conclude follows a statement that has succeeded.
 func (w *Write) conclude(result script.Result, reply *command.Reply) script.Step {
 	w.reply, w.election = slices.Clone(result.Body), result.Election
-	name := "commitTransaction"
+	concern := [][]byte{w.request.Fields("writeConcern"), command.MaxTimeField(w.timeLeft())}
 	switch changes, statements := w.request.Changes(reply), w.request.Statements(); {
-	case changes == 0: // a commit would write to the oplog, and an abort waits for the write concern too
-		name, w.next = "abortTransaction", w.afterNoChange
+	case changes == 0 && w.request.Is("bulkWrite"): // a commit would write to the oplog, and from MongoDB 8.0 on an abort waits too
+		w.next = w.afterNoChange
+		return script.Send("", w.ending("abortTransaction", concern...))
+	case changes == 0:
+		w.next = w.awaitConcern
+		return script.Send("", command.AbortTransaction(w.number, w.request.APIFields()))
 	case statements > 1 && changes != statements:
 		w.Plain = Unsuitable
 		return w.abort(end)
-	default:
-		w.next = w.afterCommit
 	}
-	return script.Send("", w.ending(name, w.request.Fields("writeConcern"), command.MaxTimeField(w.timeLeft())))
+	w.next = w.afterCommit
+	return script.Send("", w.ending("commitTransaction", concern...))
+}
+
+// awaitConcern follows the abort of a write that has changed nothing. What it has read must still meet its write concern.
+func (w *Write) awaitConcern(result script.Result, reply *command.Reply) script.Step {
+	if !reply.OK || reply.Interrupted() {
+		return w.afterNoChange(result, reply)
+	}
+	w.next = func(result script.Result, reply *command.Reply) script.Step {
+		w.concludeNoChange(result, reply)
+		return script.Step{}
+	}
+	return script.Send("", w.request.WriteNothing(w.timeLeft()))
 }
 
 func (w *Write) afterNoChange(result script.Result, reply *command.Reply) script.Step {
-	switch {
-	case reply.OK && !reply.Interrupted():
-		w.Answer = command.ReplyOf(committed(w.reply, reply, result.Election))
+	w.concludeNoChange(result, reply)
+	if w.Answer != nil {
 		return script.Step{}
+	}
+	return w.abort(end)
+}
+
+func (w *Write) concludeNoChange(result script.Result, reply *command.Reply) {
+	switch {
 	case reply.Code == command.Interrupted || reply.Code == command.MaxTimeMSExpired:
 		w.notRun(reply.Code, result.Cause)
 	case reply.Interrupted() || result.MayHaveRun || result.Election != w.election: // what it has read may have been rolled back
 		w.Again = true
+	case reply.OK:
+		w.Answer = command.ReplyOf(committed(w.reply, reply, result.Election))
 	case reply.Code == command.NoSuchTransaction:
 		w.notRun(command.Interrupted, endedEarly)
 	default: // as for its write concern
 		w.Plain = Refused
 	}
-	return w.abort(end)
 }
 
 const endedEarly = "the server ended the write before its commit"

@@ -106,12 +106,13 @@ func (l *Limiter) Enter(now time.Duration, mayBlock bool) (ok bool) {
 	return ok
 }
 
-// Join queues a ticket, unless the queue is full.
+// Join queues a ticket, unless the queue is full. One that may take the spare turn has a spare place too.
 func (l *Limiter) Join(t *Ticket) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	crowded := l.queue.Len() >= l.limits.Waiting || l.queue.Len() > 0 && l.bytes+t.Bytes > maxWaitingBytes
-	if crowded && !t.Carried {
+	mayPass := !t.MayBlock && l.limits.Waiting > 0 && l.passers.Len() == 0 && l.onlyBlockersRun()
+	if crowded && !t.Carried && !mayPass {
 		return false
 	}
 	t.node.Value, t.passer.Value = t, t

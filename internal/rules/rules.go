@@ -99,7 +99,7 @@ func compile(flags string, patterns []string) *regexp.Regexp {
 func (r *Rule) Limited() bool { return r.MaxConcurrent != 0 || r.MaxPerSecond != 0 }
 
 // TimeLeft returns what a reply that took so long leaves of a maxTime, which is negative once that is spent and never 0.
-// Time on the wire is not the server's.
+// Time on the wire is not the server's, and may well be twice the average round trip.
 func TimeLeft(limit, took, roundTrip time.Duration) time.Duration {
-	return cmp.Or(limit-max(took-roundTrip, 0), -1)
+	return cmp.Or(limit-max(took-2*roundTrip, 0), -1)
 }

@@ -247,8 +247,18 @@ func TestOneReadAtATimePassesWritesThatKeepEveryTurn(t *testing.T) {
 	}
 }
 
+func TestAFullQueueHasAPlaceForTheReadThatMayPass(t *testing.T) {
+	l := new(Limiter)
+	l.Configure(Limits{Concurrent: 1, Waiting: 1, JamTime: 10})
+	join := func(mayBlock bool) bool { return l.Join(&Ticket{Wake: func() {}, MayBlock: mayBlock}) }
+	l.Enter(1, true)
+	if got := [...]bool{join(true), join(true), join(false), join(false)}; got != [...]bool{true, false, true, false} {
+		t.Errorf("two writes and two reads: got %v", got)
+	}
+}
+
 func TestTimeOnTheWireIsNotTakenFromAMaxTime(t *testing.T) {
-	for _, c := range [][4]time.Duration{{10, 7, 3, 6}, {10, 2, 3, 10}, {10, 13, 3, -1}, {10, 20, 0, -10}} {
+	for _, c := range [][4]time.Duration{{10, 10, 3, 6}, {10, 5, 3, 10}, {10, 16, 3, -1}, {10, 20, 0, -10}} {
 		if got := TimeLeft(c[0], c[1], c[2]); got != c[3] {
 			t.Errorf("%v: got %v", c, got)
 		}

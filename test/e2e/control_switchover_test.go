@@ -244,6 +244,9 @@ func TestSwitchoverRespectsExclusionsAndFreezes(t *testing.T) {
 
 	admin(wanted, "fsync", 1, "lock", true)
 	s.begin("switchover").fails(wanted.Address, "fsyncLock")
+	restarted := *s.secondInstance() // which knows of no exclusion, and leads
+	restarted.adminAddress += "," + s.adminAddress
+	restarted.begin("switchover").fails(wanted.Address, "fsyncLock")
 	stays("locked")
 	admin(wanted, "fsyncUnlock", 1)
 

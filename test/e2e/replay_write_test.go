@@ -128,6 +128,7 @@ func (r *generator) batch(bulk bool) bson.D {
 				doc("update", 0, "filter", filter(), "updateMods", change(), "multi", r.IntN(2) == 0))
 		})))
 	}
+	kinds = append(kinds, doc("update", coll, "updates", bson.A{doc("q", filter(), "u", change(), "multi", true)}))
 	return slices.Concat(oneOf(r, kinds...), doc("ordered", r.IntN(2) == 0), oneOf(r, nil, nil, r.generic(), doc("writeConcern", doc("w", oneOf[any](r, 3, 9, "nowhere")))))
 }
 
@@ -164,7 +165,7 @@ func TestWrappedBatchesHaveTheRepliesAndEffectsOfPlainOnes(t *testing.T) {
 		compare(doc("find", coll, "sort", doc("_id", 1)))
 	}
 	wrapped := a.direct(member(t, east)).on("local").ok("count", "oplog.rs", "query", doc("o.applyOps.ns", proxied.db+"."+coll))
-	if plain := a.scrape().sum("replay_unprotected_total", "reason=refused"); 20*min(number(t, wrapped, "n"), plain) < *transparencyCommands/5 {
+	if plain := a.scrape().sum("replay_unprotected_total", "reason=refused"); 40*min(number(t, wrapped, "n"), plain) < *transparencyCommands/5 {
 		t.Errorf("the batches no longer mix the two ways: %v were wrapped, and %d fell back", wrapped.Lookup("n"), plain)
 	}
 }

@@ -249,7 +249,7 @@ func TestAReloadThatAddsADenyRefusesWaitingRequests(t *testing.T) {
 
 func TestWritersThatWaitForATransactionLeaveItsOwnerATurn(t *testing.T) {
 	t.Parallel()
-	a := startProxy(t, proxyOptions{admin: true, cluster: "hold: {maxTime: 10m}, rules: [{name: r, maxConcurrent: 2, maxWaiting: 4}]"})
+	a := startProxy(t, proxyOptions{admin: true, cluster: "hold: {maxTime: 10m}, rules: [{name: r, maxConcurrent: 2, maxWaiting: 3}]"})
 	a.seed(2)
 	for _, join := range []func() *client{func() *client { return a.direct(a.primary()) }, a.dial} {
 		owner := join()
@@ -267,5 +267,29 @@ func TestWritersThatWaitForATransactionLeaveItsOwnerATurn(t *testing.T) {
 		for _, c := range writers {
 			accepted(t, c.reply())
 		}
+	}
+}
+
+func TestAWriteKeepsItsTurnAfterItsClientHasLeft(t *testing.T) {
+	t.Parallel()
+	a := startProxy(t, proxyOptions{uri: replicaSet(t).URI(), admin: true, cluster: "hold: {maxTime: 1s}, rules: [{name: r, maxConcurrent: 1}]"})
+	primary := member(t, east)
+	a.dial().ok(insertOf(doc())...)
+	a.endWorkOn(primary)
+	impatient := a.dial()
+	impatient.send(endlessUpdate()...)
+	a.awaitWorkOn(1, primary)
+	must(t, impatient.conn.Close())
+	mentions(t, text(a.dial().run(insertOf(doc())...), "errmsg"), "turn did not come")
+	a.do("cancel", a.awaitRequests(1).Requests[0].ID)
+	equal(t, "running operations", a.workOn(primary), 0)
+}
+
+func TestMaxTimeDoesNotMendALimitThatAServerRefuses(t *testing.T) {
+	t.Parallel()
+	a := startProxy(t, proxyOptions{cluster: "rules: [{name: r, maxTime: 2m}]"})
+	for _, limit := range []any{-1, "5", nil, 5000.5, 1e10} {
+		find := []any{"find", coll, "maxTimeMS", limit}
+		equal(t, fmt.Sprint("the error for ", limit), text(a.dial().run(find...), "errmsg"), text(a.direct(a.primary()).run(find...), "errmsg"))
 	}
 }

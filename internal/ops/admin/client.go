@@ -89,7 +89,7 @@ func (c *Client) Instance(cluster string) switchover.Instance {
 }
 
 func switchoverQuery(o switchover.Options) url.Values {
-	query := url.Values{"to": {o.To}, "force": {strconv.FormatBool(o.Force)}}
+	query := url.Values{"to": {o.To}, "force": {strconv.FormatBool(o.Force)}, "avoid": o.Avoid}
 	if o.Freeze > 0 {
 		query.Set("freeze", o.Freeze.String())
 	}

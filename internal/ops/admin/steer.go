@@ -31,7 +31,7 @@ func (s *Server) resume(_ context.Context, r *http.Request) (any, error) {
 
 func (s *Server) switchover(ctx context.Context, r *http.Request) (result any, err error) {
 	query := r.URL.Query()
-	o := switchover.Options{To: query.Get("to")}
+	o := switchover.Options{To: query.Get("to"), Avoid: query["avoid"]}
 	o.Force, err = strconv.ParseBool(cmp.Or(query.Get("force"), "false"))
 	if err != nil {
 		return nil, badRequest{errors.New("force must be true or false")}

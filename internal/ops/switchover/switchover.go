@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,11 +21,13 @@ type Options struct {
 	Force bool
 	// Freeze is how long the old primary may not stand for election. It is at least 10 s.
 	Freeze time.Duration
+	// Avoid are members that must not take over, beside those that the instance itself has excluded.
+	Avoid []string
 }
 
 // The steps, which each instance takes when it is asked.
 const (
-	// Look checks the options, and lists the long work that a step-down would harm.
+	// Look checks the options, and lists the excluded members and the long work that a step-down would harm.
 	Look = "look"
 	// Prepare checks that a member can take over, and freezes the others for some seconds. Only one instance is asked.
 	Prepare = "prepare"
@@ -40,6 +43,8 @@ const (
 // Result is what a step has found or done.
 type Result struct {
 	Work status.Activity `json:"work"`
+	// Excluded are the members that Look has found excluded.
+	Excluded []string `json:"excluded,omitempty"`
 	// Frozen are the members that Prepare has frozen.
 	Frozen []string `json:"frozen,omitempty"`
 	From   string   `json:"from,omitempty"`
@@ -66,7 +71,9 @@ const (
 func Run(ctx context.Context, instances []Instance, o Options, waiting func(cause string)) (status.Switchover, error) {
 	var cause string
 	for lagging := 0; ; {
-		work, err := askAll(ctx, instances, Look, o)
+		found, err := askAll(ctx, instances, Look, o)
+		work, o := found.Work.Summary(), o
+		o.Avoid = slices.Concat(o.Avoid, found.Excluded) // one that has restarted has forgotten its own
 		if err == nil && (work == "" || o.Force) {
 			err = prepare(ctx, instances[0], o)
 		}
@@ -140,7 +147,8 @@ func try(ctx context.Context, instances []Instance, o Options) (done status.Swit
 		done.PausedSeconds = time.Since(began).Seconds()
 	}()
 	// A hold is brief, and one that was cut off could not be released.
-	work, err = askAll(context.WithoutCancel(ctx), noting, Hold, o)
+	left, err := askAll(context.WithoutCancel(ctx), noting, Hold, o)
+	work = left.Work.Summary()
 	if err != nil || work != "" && !o.Force {
 		return done, work, err
 	}
@@ -148,17 +156,18 @@ func try(ctx context.Context, instances []Instance, o Options) (done status.Swit
 	return status.Switchover{From: result.From, To: result.To}, "", err
 }
 
-// askAll has the instances take a step side by side, and describes the work that they list.
-func askAll(ctx context.Context, instances []Instance, step string, o Options) (string, error) {
+// askAll has the instances take a step side by side, and joins the work and the exclusions that they list.
+func askAll(ctx context.Context, instances []Instance, step string, o Options) (all Result, _ error) {
 	results, errs := make([]Result, len(instances)), make([]error, len(instances))
 	var asking sync.WaitGroup
 	for i, instance := range instances {
 		asking.Go(func() { results[i], errs[i] = instance(ctx, step, o) })
 	}
 	asking.Wait()
-	var all status.Activity
 	for _, r := range results {
-		all.Requests, all.Transactions = append(all.Requests, r.Work.Requests...), append(all.Transactions, r.Work.Transactions...)
+		all.Work.Requests = append(all.Work.Requests, r.Work.Requests...)
+		all.Work.Transactions = append(all.Work.Transactions, r.Work.Transactions...)
+		all.Excluded = append(all.Excluded, r.Excluded...)
 	}
-	return all.Summary(), errors.Join(errs...)
+	return all, errors.Join(errs...)
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -92,6 +93,19 @@ func namesDocument(statement []byte) bool {
 	operator := bsonwalk.Fields(id.Document())
 	return id.Present() && id.Type != bsoncore.TypeRegex && !bsonwalk.Lookup(statement, "collation").Present() &&
 		(!operator.Next() || !bytes.HasPrefix(operator.Key, []byte("$")))
+}
+
+// WriteNothing returns an update or a delete like the request, which matches no document and so only waits for its write concern.
+func (r *Request) WriteNothing(maxTime time.Duration) []byte {
+	statement := bsoncore.NewDocumentBuilder().StartDocument("q").StartDocument("_id").AppendArray("$in", bsoncore.NewArrayBuilder().Build()).FinishDocument().FinishDocument()
+	if r.Is("delete") {
+		statement.AppendInt32("limit", 0)
+	} else {
+		statement.AppendBoolean("multi", true).StartDocument("u").StartDocument("$unset").AppendInt32("mongoroute", 1).FinishDocument().FinishDocument()
+	}
+	b := bsoncore.NewDocumentBuilder().AppendString(r.Info.Name, string(r.Collection())).AppendString("$db", string(r.DB))
+	b.AppendArray(r.Info.Name+"s", bsoncore.NewArrayBuilder().AppendDocument(statement.Build()).Build())
+	return With(b.Build(), slices.Concat(r.Fields("writeConcern"), MaxTimeField(maxTime), []byte(r.APIFields())))
 }
 
 // Statements counts a write's updates, deletes or operations.
