@@ -136,7 +136,7 @@ func newKiller(r *request, u *upstream, ended func(error)) *killer {
 // lostAttempt returns an error if the request may run on a connection that it no longer has.
 func lostAttempt(r *request) error {
 	for part := r; part != nil; part = part.origin.parent() {
-		if part.history.MayHaveRun() {
+		if part.unanswered || part.history.MayHaveRun() {
 			return errEarlierAttempt
 		}
 	}

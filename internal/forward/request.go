@@ -47,6 +47,7 @@ type request struct {
 	constraints route.Constraints
 	pinned      string              // the only server that may get it, if not empty
 	deployment  *cluster.Deployment // once sent or pinned, the only one that may get it
+	unanswered  bool                // a server may yet run one, or a command of its script. Unlike the history, this outlasts startOver
 
 	// The latest attempt.
 	member   *member

@@ -128,6 +128,9 @@ func (r *request) handleFailure(outcome route.Outcome, cause error) {
 func (r *request) noteUnanswered(u *upstream) {
 	r.history.Unanswered = append(r.history.Unanswered, u.process)
 	r.work.Unanswered(u.member.Address)
+	for part := r; part != nil; part = part.origin.parent() {
+		part.unanswered = true
+	}
 }
 
 // resendable reports whether the request still has what another attempt needs.
