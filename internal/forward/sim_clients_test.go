@@ -24,6 +24,14 @@ type simClient struct {
 }
 
 func (s *simulation) addClient() {
+	c := s.connect()
+	if s.oneIn(3) {
+		s.within(time.Second, c.leave)
+	}
+	c.next()
+}
+
+func (s *simulation) connect() *simClient {
 	c := &simClient{simulation: s, left: 5 + s.random.IntN(20)}
 	loop := s.random.IntN(len(s.loops))
 	c.conn = s.loops[loop].newConn(c.receive, func() {
@@ -40,10 +48,7 @@ func (s *simulation) addClient() {
 	s.connected++
 	s.clients = append(s.clients, c)
 	s.serve(c.conn, loop)
-	if s.oneIn(3) {
-		s.within(time.Second, c.leave)
-	}
-	c.next()
+	return c
 }
 
 func (c *simClient) leave() {
@@ -66,9 +71,13 @@ func (c *simClient) send(flags opmsg.Flags, onReply func(op int, reply bson.Raw,
 	if pairs[0] != "getMore" && c.oneIn(10) {
 		pairs = append(pairs, "maxTimeMS", 1+c.random.IntN(200))
 	}
+	request := c.record(op, doc(pairs...))
 	c.expect, c.onReply = int32(op), nil
 	if onReply != nil {
-		c.onReply = func(reply bson.Raw, more bool) { onReply(op, reply, more) }
+		c.onReply = func(reply bson.Raw, more bool) {
+			c.checkReply(request, reply)
+			onReply(op, reply, more)
+		}
 	}
 	c.sent++
 	if pairs = append(pairs, "comment", op); flags == 0 && sequences == nil && !slices.Contains(pairs[:3], "$readPreference") && c.oneIn(5) {
@@ -101,6 +110,24 @@ func (c *simClient) receive(message []byte) {
 		c.onReply = nil
 	}
 	onReply(m.Body, more)
+}
+
+// checkReply wants a cause for each error that has to have one.
+func (c *simClient) checkReply(r *simRequest, reply bson.Raw) {
+	r.answered = true
+	if !reply.Lookup("recoveryToken").IsZero() {
+		c.tokens[r.session] = true
+	}
+	text, failed := reply.Lookup("errmsg").StringValueOK()
+	if !failed {
+		return
+	}
+	c.checkRefusal(r, reply, text)
+	c.checkInterruption(r, text)
+	fromServer := !strings.HasPrefix(text, "mongoroute")
+	if code := number(reply, "code"); c.calm && c.set.shard != nil && fromServer && (code == 43 || code == 251) {
+		c.fail("with no fault, operation %d went to a router that lacks its cursor or transaction: %v", r.op, reply)
+	}
 }
 
 func (c *simClient) next() {
@@ -144,16 +171,24 @@ func (c *simClient) insert() {
 	if c.oneIn(3) {
 		c.send(0, c.wrote, "insert", "c", "lsid", c.session(), "txnNumber", 1)
 	} else {
-		c.send(0, c.wrote, "insert", "c")
+		c.write("insert", "c")
 	}
 }
 
+// write sends one with no number, in a session or not.
+func (c *simClient) write(pairs ...any) {
+	if c.oneIn(2) {
+		pairs = append(pairs, "lsid", c.session())
+	}
+	c.send(0, c.wrote, pairs...)
+}
+
 func (c *simClient) session() bson.Raw {
-	return doc("id", append(make([]byte, 14), byte(c.lastOp>>8), byte(c.lastOp)))
+	return doc("id", []byte{0: 1, 14: byte(c.lastOp >> 8), 15: byte(c.lastOp)})
 }
 
 func (c *simClient) updateMany() {
-	c.send(0, c.wrote, "update", "c", "updates", array(doc("multi", true)))
+	c.write("update", "c", "updates", array(doc("multi", true)))
 }
 
 func (c *simClient) unacknowledged() {
@@ -163,9 +198,9 @@ func (c *simClient) unacknowledged() {
 	c.next()
 }
 
-// checkOrder holds in a run without faults: one that is cut off may yet run late.
+// checkOrder holds in a run without faults: one that is cut off or cancelled may yet run late.
 func (c *simClient) checkOrder() {
-	seen := slices.DeleteFunc(slices.Clone(c.set.order), func(op int) bool { return !slices.Contains(c.unordered, op) })
+	seen := slices.DeleteFunc(slices.Clone(c.set.order), func(op int) bool { return !slices.Contains(c.unordered, op) || c.requests[op].cancelled })
 	if !slices.IsSorted(seen) {
 		c.fail("w:0 writes ran in the order %v", seen)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/netio/transport"
+	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/reads"
 	"github.com/mongoroute/mongoroute/opmsg"
 	"github.com/mongoroute/mongoroute/sdam"
@@ -65,7 +66,7 @@ func number(d bson.Raw, path ...string) int {
 func refusal(code int, message string) bson.Raw { return doc("ok", 0, "code", code, "errmsg", message) }
 
 // simSet is a replica set whose writes reach a majority the moment they are
-// applied. It is also the proxy's topology and network.
+// applied, or the routers of a sharded cluster. It is also the proxy's topology and network.
 type simSet struct {
 	*world
 	machine *sdam.Machine
@@ -82,6 +83,16 @@ type simSet struct {
 	cutsReplies bool            // a connection may break in the middle of a large reply
 	maxConns    int             // that the proxy may have to one node
 
+	slow          bool // some operations run for long
+	lastOperation int
+	begun         map[[16]byte]bson.Raw // the first statement of each session's latest transaction
+	onArrival     func(*operation)      // of a client's request
+
+	shard      *node                   // nil unless the nodes are routers
+	homes      map[[16]byte]*simRouter // where each session's transaction began
+	losesShard bool                    // a router's connection to it may break
+	hidesShard bool                    // the user may not list its operations
+
 	simStore
 
 	damage     []byte // if not nil, the reply to the next damageLeft requests
@@ -95,6 +106,9 @@ type node struct {
 	checking     bool
 	epoch        int // rises when it loses what was in progress
 	conns        []*simConn
+	lastConn     int // a new process uses the ids again
+	operations   []*operation
+	router       *simRouter     // nil unless it is one
 	stalled      []func()       // until it thaws
 	cursors      map[int]int    // batches returned
 	copied       reads.Position // while it is a secondary
@@ -114,6 +128,9 @@ func (n *node) do(work func()) {
 }
 
 func (n *node) hello() bson.Raw {
+	if n.router != nil {
+		return n.router.hello()
+	}
 	return doc("ok", 1, "setName", "rs", "hosts", array("a:1", "b:1", "c:1"), "me", n.address, "maxWireVersion", 25, "setVersion", 1,
 		"isWritablePrimary", n == n.primary, "secondary", n != n.primary, "logicalSessionTimeoutMinutes", 30, "electionId", bson.ObjectID{11: byte(n.term)},
 		"lastWrite", doc("opTime", doc("ts", n.lastWrite(), "t", int(n.position().Term))))
@@ -184,14 +201,14 @@ func (s *simSet) Connect(_ context.Context, d cluster.Dial) {
 			return
 		}
 		s.ReportHandshake(n.address, d.Generation, n.hello())
-		c := n.accept(loop)
+		c := n.accept(loop, d.Name)
+		hello := command.With(n.hello(), bsoncore.AppendInt64Element(nil, "connectionId", int64(c.id)))
+		if s.compresses {
+			hello = command.With(hello, bsoncore.AppendArrayElement(nil, "compression", array("snappy")))
+		}
 		loop.Post(func() {
 			c.Attach(loop)
-			if s.compresses {
-				c.Handler = d.Connected(c, doc("compression", array("snappy")))
-			} else {
-				c.Handler = d.Connected(c, nil)
-			}
+			c.Handler = d.Connected(c, hello)
 			n.checkConnections()
 		})
 	})
@@ -209,8 +226,10 @@ func (n *node) checkConnections() {
 	}
 }
 
-func (n *node) accept(loop *simLoop) *simConn {
+func (n *node) accept(loop *simLoop, name string) *simConn {
 	c, busy := loop.newConn(nil, nil), false
+	n.lastConn++
+	c.id, c.name = n.lastConn, name
 	if n.shortOfMemory {
 		c.PieceSize = transport.LargeMessage + n.random.IntN(10_000)
 	}
@@ -241,26 +260,40 @@ func (n *node) serve(c *simConn, m opmsg.Msg, id int32, replied func()) {
 	if n.delays && n.oneIn(15) {
 		do = func(work func()) { n.within(time.Second, func() { n.do(work) }) }
 	}
-	do(func() {
-		if c.PeerClosed() {
-			return
+	o := n.receive(c, m.Body)
+	if o.request != nil {
+		n.onArrival(o)
+	}
+	answer := func(reply bson.Raw) {
+		switch {
+		case c.PeerClosed():
+		case n.overloaded && n.oneIn(8):
+			c.PeerCloses()
+		case m.Flags&opmsg.ExhaustAllowed != 0 && number(reply, "cursor", "id") != 0 && c.IsOpen():
+			n.reply(c, opmsg.AppendMsg(nil, id+1, id, opmsg.MoreToCome, reply))
+			n.serve(c, m, id+1, replied)
+		default:
+			replied()
+			n.reply(c, opmsg.AppendMsg(nil, 0, id, 0, reply))
 		}
-		epoch, reply := n.epoch, n.runInTime(m.Body)
+	}
+	do(func() { o.start(func() { n.complete(o, answer) }) })
+}
+
+// complete follows an operation's running time.
+func (n *node) complete(o *operation, answer func(bson.Raw)) {
+	if o.conn.PeerClosed() {
+		o.end()
+		return
+	}
+	epoch := n.epoch
+	n.execute(o, func(reply bson.Raw) {
 		n.do(func() {
 			if n.epoch != epoch && number(reply, "n") == 1 {
 				reply = doc("ok", 1, "n", 1, "op", number(reply, "op"), "writeConcernError", doc("code", 11602, "errmsg", "interrupted"))
 			}
-			switch {
-			case c.PeerClosed():
-			case n.overloaded && n.oneIn(8):
-				c.PeerCloses()
-			case m.Flags&opmsg.ExhaustAllowed != 0 && number(reply, "cursor", "id") != 0 && c.IsOpen():
-				n.reply(c, opmsg.AppendMsg(nil, id+1, id, opmsg.MoreToCome, reply))
-				n.serve(c, m, id+1, replied)
-			default:
-				replied()
-				n.reply(c, opmsg.AppendMsg(nil, 0, id, 0, reply))
-			}
+			o.end()
+			answer(reply)
 		})
 	})
 }
@@ -341,6 +374,10 @@ func (s *simSet) injectFault() {
 	if s.primary != nil && s.oneIn(2) {
 		n = s.primary
 	}
+	if n == s.shard { // its routers hide the election, which only ends transactions
+		s.term++
+		n = oneOf(s.world, s.nodes...)
+	}
 	if n.down || n.frozen {
 		return
 	}
@@ -362,8 +399,18 @@ func (s *simSet) injectFault() {
 	n.check()
 }
 
+func (n *node) noteRouterFault(m milestone) {
+	if n.router != nil && len(n.operations) > 0 {
+		n.reach(m)
+	}
+}
+
 func (n *node) kill() {
-	n.down, n.cursors = true, map[int]int{}
+	n.down, n.cursors, n.lastConn = true, map[int]int{}, 0
+	n.noteRouterFault(routerDied)
+	if n.router != nil {
+		n.router.restart()
+	}
 	for _, c := range n.conns {
 		c.PeerCloses()
 	}
@@ -372,6 +419,7 @@ func (n *node) kill() {
 
 func (n *node) freeze() {
 	n.frozen = true
+	n.noteRouterFault(routerFroze)
 	n.within(3*time.Second, func() {
 		if n.oneIn(2) {
 			n.apply(n.machine.ReportCheck(sdam.Server{Address: n.address, Err: os.ErrDeadlineExceeded}))

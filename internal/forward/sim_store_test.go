@@ -229,7 +229,7 @@ func (c *simClient) transaction() {
 				}
 			case number(reply, "code") == 462:
 				c.next()
-			case !bytes.Contains(reply, []byte("TransientTransactionError")):
+			case !bytes.Contains(reply, []byte("TransientTransactionError")) && !endedOnPurpose(reply):
 				c.fail("a statement failed with no label: %v", reply)
 			default:
 				conclude(0)

@@ -7,10 +7,12 @@ import (
 	"testing"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.uber.org/zap"
 
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/config/uri"
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/netio/transport"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
@@ -26,6 +28,11 @@ type simulation struct {
 	routers  []*Router
 	listener *cluster.Listener
 
+	hasAccount bool // the proxy logs in to its servers
+	calm       bool // there are no faults, rules or operator
+	eras       []*ruleEra
+	cancels    []*simCancel
+
 	clients                         []*simClient
 	connected, closed, lastOp, sent int
 	believed                        map[int]int   // how often a write ran, by its reply
@@ -38,19 +45,26 @@ type simulation struct {
 }
 
 func newSimulation(t *testing.T, seed uint64) *simulation {
-	w := &world{T: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), now: time.Second}
+	w := &world{T: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), now: time.Second, history: newHistory()}
 	s := &simulation{world: w, believed: map[int]int{}, told: map[int]int{}, transactions: map[int][]int{}, outcomes: map[bool]int{}}
 	pick := func(values ...any) any { return values[w.random.IntN(len(values))] }
 	size, stallTime := pick(1, 2, 5).(int), pick("0s", "5ms", "250ms")
-	replays := w.oneIn(2)
+	replays, sharded, setName := w.oneIn(2), seed%4 == 3, "rs"
+	if sharded {
+		setName = ""
+	}
 	cfg, err := config.Parse("sim", fmt.Appendf(nil, `{clusters: [{name: sim, replay: {transactions: %v, cursors: %[1]v, writes: %[1]v},
   exactlyOnce: %v, pool: {reserve: 1, longWaits: 2, stallTime: %v}, hold: {maxRequests: %v},
-  pins: {cursorTimeout: %v}, uri: "mongodb://a:1,b:1,c:1/?replicaSet=rs&maxPoolSize=%d&serverSelectionTimeoutMS=%v&compressors=snappy%v"}],
+  pins: {cursorTimeout: %v}, uri: "mongodb://a:1,b:1,c:1/?%vmaxPoolSize=%d&serverSelectionTimeoutMS=%v&compressors=snappy%v"}],
   listeners: [{address: "127.0.0.1:1", readYourWrites: %v}]}`,
-		replays, pick(true, true, false), stallTime, pick(3, 1000, 1000), pick("1ms", "1m"), size, pick(150, 30000, 30000),
+		replays, pick(true, true, false), stallTime, pick(3, 1000, 1000), pick("1ms", "1m"), map[bool]string{false: "replicaSet=rs&"}[sharded], size, pick(150, 30000, 30000),
 		pick("", "", "&waitQueueTimeoutMS=20", "&socketTimeoutMS=500", "&minPoolSize=1&maxIdleTimeMS=100"), w.oneIn(2)))
 	if err != nil {
 		t.Fatal(err)
+	}
+	s.hasAccount = w.oneIn(2)
+	if c := &cfg.Clusters[0]; s.hasAccount { // a certificate, since a password's keys take milliseconds to derive
+		c.Auth.Mode, c.Upstream.AuthMechanism, c.Upstream.Username = config.AuthShared, uri.X509, "CN=proxy"
 	}
 	var loops []transport.Loop
 	for range 1 + w.random.IntN(3) {
@@ -61,8 +75,9 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	if size += 6; stallTime != "0s" || w.shortOfMemory { // beyond maxPoolSize: the reserve and the long waits, and as many again that stall
 		size += 2
 	}
-	s.set = newSimSet(w, size)
-	s.set.replays = replays
+	s.set = newSimSet(w, size, setName)
+	s.set.replays, s.set.onArrival = replays && !sharded, s.checkArrival
+	s.eras = []*ruleEra{{over: never}}
 	s.instance = cluster.NewInstance(loops, new(buffer.Pool), zap.NewNop())
 	s.instance.Config.Store(cfg)
 	if w.shortOfMemory { // no block is kept as a spare, so one that is used after its release faults
@@ -83,17 +98,52 @@ func (s *simulation) serve(conn *simConn, loop int) *client {
 	return conn.Handler.(*client)
 }
 
-func newSimSet(w *world, maxConns int) *simSet {
-	s := &simSet{world: w, applied: map[int]int{}, numbers: map[string]bool{}, maxConns: maxConns}
+// newSimSet returns routers if there is no name.
+func newSimSet(w *world, maxConns int, name string) *simSet {
+	s := &simSet{world: w, applied: map[int]int{}, numbers: map[string]bool{}, maxConns: maxConns, begun: map[[16]byte]bson.Raw{}}
 	s.simStore = simStore{open: map[string]*simTransaction{}, committed: map[string]bool{}, saw: map[int]int{}}
-	settings := sdam.Config{Seeds: []string{"a:1", "b:1", "c:1"}, ReplicaSet: "rs"}
+	settings := sdam.Config{Seeds: []string{"a:1", "b:1", "c:1"}, ReplicaSet: name}
 	for _, address := range settings.Seeds {
 		s.nodes = append(s.nodes, &node{simSet: s, address: address, cursors: map[int]int{}})
 	}
 	s.machine, _ = sdam.NewMachine(settings)
 	s.machine.Open()
 	s.primary, s.term = s.nodes[0], 1
+	if name == "" {
+		s.shardAll()
+	}
 	return s
+}
+
+// onEachLoop runs a task on each loop in its own time, and then calls done.
+func (s *simulation) onEachLoop(task func(*Router), done func()) {
+	left := len(s.routers)
+	for _, rt := range s.routers {
+		rt.loop.Post(func() {
+			task(rt)
+			left--
+			if left == 0 {
+				done()
+			}
+		})
+	}
+}
+
+// addOperator has some runs reload rules, and some cancel work.
+func (s *simulation) addOperator() (added bool) {
+	reloads, cancels := s.oneIn(3), s.oneIn(3)
+	if reloads {
+		s.reloadRules()
+		for range s.random.IntN(5) {
+			s.within(1500*time.Millisecond, s.reloadRules)
+		}
+	}
+	if cancels {
+		for range 5 + s.random.IntN(25) {
+			s.within(1200*time.Millisecond, s.operate)
+		}
+	}
+	return reloads || cancels
 }
 
 func (s *simulation) run() {
@@ -104,6 +154,9 @@ func (s *simulation) run() {
 	s.set.compresses, s.set.cutsReplies = s.oneIn(4), faults > 0
 	s.set.delays = faults > 0 && s.oneIn(4)
 	s.plantsPanics = faults > 0 && s.oneIn(5)
+	s.set.losesShard, s.set.hidesShard = faults > 0 && s.oneIn(2), s.oneIn(4)
+	operated := s.addOperator()
+	s.set.slow, s.calm = faults > 0 && (operated || s.set.shard != nil) && !s.oneIn(3), faults == 0 && !operated
 	for range 1 + s.random.IntN(8) {
 		s.after(5*time.Millisecond, func() { s.within(arrivals, s.addClient) })
 	}
@@ -117,9 +170,13 @@ func (s *simulation) run() {
 		})
 	}
 	s.runUntil(func() bool { return s.now > 3*time.Second && s.connected == 0 && s.atRest() })
+	giveUp := s.now + time.Minute
+	s.runUntil(func() bool { return s.cancelsHaveEnded() || s.now > giveUp })
 	s.runFor(5 * time.Second) // for what is still in a server
 	s.runUntil(s.atRest)
 	s.checkWrites()
+	s.checkCancels()
+	s.checkTurns()
 	s.checkTransactions()
 	s.checkLeftovers()
 	s.checkCounters()

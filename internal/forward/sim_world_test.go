@@ -23,6 +23,7 @@ type world struct {
 	events events
 	order  int
 	loops  []*simLoop
+	history
 
 	shortOfMemory bool // large replies are offered in pieces
 	plantsPanics  bool // panics are planted
@@ -61,6 +62,8 @@ func (w *world) within(limit time.Duration, run func()) {
 }
 
 func (w *world) oneIn(n int) bool { return w.random.IntN(n) == 0 }
+
+func oneOf[T any](w *world, values ...T) T { return values[w.random.IntN(len(values))] }
 
 type plantedPanic struct{}
 
@@ -151,6 +154,10 @@ type simConn struct {
 	world      *world
 	slow       bool // the peer is slow to read at times
 	compressed bool // and compresses what it sends
+
+	// By which a server lists it.
+	id   int
+	name string
 }
 
 func (c *simConn) sendAsAgreed(message []byte) {
