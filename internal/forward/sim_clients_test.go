@@ -19,6 +19,7 @@ type simClient struct {
 	left      int // operations
 	expect    int32
 	onReply   func(reply bson.Raw, more bool)
+	latest    *simRequest
 	gone      bool
 	unordered []int // its w:0 writes, and the operations that followed them
 }
@@ -35,7 +36,7 @@ func (s *simulation) connect() *simClient {
 	c := &simClient{simulation: s, left: 5 + s.random.IntN(20)}
 	loop := s.random.IntN(len(s.loops))
 	c.conn = s.loops[loop].newConn(c.receive, func() {
-		if !c.gone && c.conn.MidMessage() && s.shortOfMemory && s.set.cutsReplies {
+		if !c.gone && c.conn.MidMessage() && s.shortOfMemory && (s.set.hasFaults || c.latest.cancelled) { // no error can follow half a reply
 			c.gone, s.cut = true, s.cut+1
 		} else if !c.gone {
 			if c.gone, s.closed = true, s.closed+1; s.closed > s.panics {
@@ -72,7 +73,7 @@ func (c *simClient) send(flags opmsg.Flags, onReply func(op int, reply bson.Raw,
 		pairs = append(pairs, "maxTimeMS", 1+c.random.IntN(200))
 	}
 	request := c.record(op, doc(pairs...))
-	c.expect, c.onReply = int32(op), nil
+	c.expect, c.onReply, c.latest = int32(op), nil, request
 	if onReply != nil {
 		c.onReply = func(reply bson.Raw, more bool) {
 			c.checkReply(request, reply)

@@ -71,6 +71,7 @@ const (
 	killedOnShard        milestone = "a killOp on a shard"
 	killedStandIn        milestone = "a killSessions of a write in the proxy's session"
 	killedTransaction    milestone = "a killSessions of an open transaction"
+	electedAfterKill     milestone = "an election just after that"
 
 	routerDied      milestone = "a router that dies with work"
 	routerFroze     milestone = "a router that freezes with work"

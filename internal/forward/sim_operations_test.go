@@ -37,6 +37,11 @@ func (o *operation) inTransaction() bool { return !o.body.Lookup("autocommit").I
 // awaited reports whether the proxy could still get its reply.
 func (o *operation) awaited() bool { return o.conn.IsOpen() && !o.conn.PeerClosed() }
 
+// mayBeKilled also holds for a cancelled request's attempt that lingers on the shard, while its connection has gone on to other work.
+func (o *operation) mayBeKilled() bool {
+	return !o.awaited() || o.node == o.node.shard && o.request != nil && o.request.cancelled
+}
+
 func (n *node) receive(c *simConn, body bson.Raw) *operation {
 	n.lastOperation++
 	o := &operation{node: n, conn: c, body: body, request: n.requests[number(body, "comment")], id: n.lastOperation, arrived: n.now}
@@ -176,7 +181,7 @@ func (n *node) killOp(id int) bson.Raw {
 		if o.id != id {
 			continue
 		}
-		if o.awaited() {
+		if !o.mayBeKilled() {
 			n.fail("killOp has ended an operation whose reply is awaited: %v", o.body)
 		}
 		n.reach(killedByID)
@@ -199,7 +204,7 @@ func (n *node) killSessions(kill *operation) bson.Raw {
 		named := slices.Contains(sessions, o.session())
 		meant := kill.request != nil && o.request != nil && o.request.session == sessions[0]
 		switch {
-		case named && !meant && o.request != nil && o.awaited():
+		case named && !meant && o.request != nil && !o.mayBeKilled():
 			n.fail("killSessions has ended operation %d, which is in none of its client's sessions", o.request.op)
 		case named:
 			o.kill()
@@ -215,9 +220,24 @@ func (n *node) killSessions(kill *operation) bson.Raw {
 		if wasOpen && kill.request != nil && session == sessions[0] {
 			n.doomed[session] = killedTransaction
 			n.reach(killedTransaction)
+			n.stepDownSoon()
 		}
 	}
 	return doc("ok", 1, "op", number(kill.body, "comment"))
+}
+
+// stepDownSoon has an election hide a kill from the transaction's next statement, so that a replay could undo it.
+func (n *node) stepDownSoon() {
+	if !n.replays || !n.hasFaults {
+		return
+	}
+	n.within(10*time.Millisecond, func() {
+		if n == n.primary && !n.down && !n.frozen {
+			n.reach(electedAfterKill)
+			n.depose()
+			n.check()
+		}
+	})
 }
 
 // serves reports whether the proxy is waiting for this very attempt. A router may have answered for one that its shard still runs.

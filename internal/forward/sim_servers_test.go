@@ -75,13 +75,13 @@ type simSet struct {
 	primary *node
 	term    int
 
-	applied     map[int]int     // how often each operation has taken effect
-	order       []int           // in which order
-	numbers     map[string]bool // of the retryable writes that have run
-	overloaded  bool            // it sheds many requests, and loses many replies
-	compresses  bool            // it has a compressor in common with the proxy
-	cutsReplies bool            // a connection may break in the middle of a large reply
-	maxConns    int             // that the proxy may have to one node
+	applied    map[int]int     // how often each operation has taken effect
+	order      []int           // in which order
+	numbers    map[string]bool // of the retryable writes that have run
+	overloaded bool            // it sheds many requests, and loses many replies
+	compresses bool            // it has a compressor in common with the proxy
+	hasFaults  bool            // among them, a connection may break in the middle of a large reply
+	maxConns   int             // that the proxy may have to one node
 
 	slow          bool // some operations run for long
 	lastOperation int
@@ -299,7 +299,7 @@ func (n *node) complete(o *operation, answer func(bson.Raw)) {
 }
 
 func (n *node) reply(c *simConn, message []byte) {
-	if len(message) > transport.LargeMessage && n.cutsReplies && n.oneIn(10) {
+	if len(message) > transport.LargeMessage && n.hasFaults && n.oneIn(10) {
 		c.PeerSends(message[:opmsg.HeaderSize+n.random.IntN(len(message)-opmsg.HeaderSize)])
 		c.PeerCloses()
 		return
@@ -393,10 +393,14 @@ func (s *simSet) injectFault() {
 		n.freeze()
 	}
 	if n == s.primary {
-		s.primary, n.epoch = nil, n.epoch+1
-		s.within(300*time.Millisecond, s.elect)
+		n.depose()
 	}
 	n.check()
+}
+
+func (n *node) depose() {
+	n.primary, n.epoch = nil, n.epoch+1
+	n.within(300*time.Millisecond, n.elect)
 }
 
 func (n *node) noteRouterFault(m milestone) {

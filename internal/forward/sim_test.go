@@ -151,7 +151,7 @@ func (s *simulation) run() {
 	const arrivals = 400 * time.Millisecond
 	faults := s.random.IntN(8)
 	s.set.overloaded = faults > 0 && s.oneIn(8)
-	s.set.compresses, s.set.cutsReplies = s.oneIn(4), faults > 0
+	s.set.compresses, s.set.hasFaults = s.oneIn(4), faults > 0
 	s.set.delays = faults > 0 && s.oneIn(4)
 	s.plantsPanics = faults > 0 && s.oneIn(5)
 	s.set.losesShard, s.set.hidesShard = faults > 0 && s.oneIn(2), s.oneIn(4)
