@@ -17,7 +17,7 @@ func TestOnlyAnElectableSecondaryThatIsNotExcludedMaySucceed(t *testing.T) {
 	all, passive := replicaSet(a, b, c), replicaSet(a, b, secondary("d:1"))
 	for name, test := range map[string]struct {
 		set              *sdam.Description
-		excluded         []string
+		excluded, avoid  []string
 		to               string
 		wanted, unwanted []string
 		err              string
@@ -25,6 +25,7 @@ func TestOnlyAnElectableSecondaryThatIsNotExcludedMaySucceed(t *testing.T) {
 		"any secondary":               {set: all, wanted: []string{"b:1", "c:1"}},
 		"the named one":               {set: all, to: "C", wanted: []string{"c:1"}, unwanted: []string{"b:1"}},
 		"not an excluded one":         {set: all, excluded: []string{"b:1"}, wanted: []string{"c:1"}, unwanted: []string{"b:1"}},
+		"nor another instance's":      {set: all, avoid: []string{"b:1"}, wanted: []string{"c:1"}, unwanted: []string{"b:1"}},
 		"not one that is down":        {set: replicaSet(a, unknown("b:1"), c), wanted: []string{"c:1"}},
 		"not one with no priority":    {set: passive, wanted: []string{"b:1"}},
 		"one with none is named":      {set: passive, to: "d:1", err: "d:1 cannot take over"},
@@ -36,7 +37,7 @@ func TestOnlyAnElectableSecondaryThatIsNotExcludedMaySucceed(t *testing.T) {
 		"the URI names a lone member": {set: &sdam.Description{Type: sdam.Single, Servers: []sdam.Server{a}}, err: "needs a replica set with a primary"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			wanted, unwanted, err := successors(&View{Description: test.set, Discovered: test.set, excluded: test.excluded}, test.to)
+			wanted, unwanted, err := successors(&View{Description: test.set, Discovered: test.set, excluded: test.excluded}, switchover.Options{To: test.to, Avoid: test.avoid})
 			wantError(t, err, test.err)
 			if err == nil && (!slices.Equal(wanted, test.wanted) || !slices.Equal(unwanted, test.unwanted)) {
 				t.Errorf("%v are wanted, and %v are not", wanted, unwanted)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/ops/switchover"
+	"github.com/mongoroute/mongoroute/sdam"
 )
 
 // This file has an instance's side of the steps of a switchover, but for the hand-over.
@@ -39,6 +40,7 @@ func (c *Cluster) Switchover(ctx context.Context, step string, o switchover.Opti
 	}
 	switch h := &c.hold; step {
 	case switchover.Look:
+		c.awaitPrimary(ctx)
 		result.Excluded = c.View().excluded
 		_, _, err = successors(c.View(), o)
 		if err == nil {
@@ -109,4 +111,17 @@ func (c *Cluster) release(due func() bool) {
 	h.lease = nil
 	c.change(func(v *View) { v.switching = false })
 	c.Timeline.Plan(time.Time{})
+}
+
+// awaitPrimary gives the monitors a moment. A primary says that it is none while it tries to step down, also if it then stays.
+func (c *Cluster) awaitPrimary(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*commandTime)
+	defer cancel()
+	_ = c.Instance.poll(ctx, func() bool { // the caller says what the topology is
+		v := c.View()
+		if v.Description.Type == sdam.ReplicaSetNoPrimary {
+			v.Deployment.Topology.RequestCheck()
+		}
+		return v.Description.Type != sdam.ReplicaSetNoPrimary
+	})
 }

@@ -71,7 +71,7 @@ func (rt *Router) Adopt(v *cluster.View) {
 	rt.planner.Use(v.Selectable, v.Deployment.Options.LocalThreshold)
 	s := &rt.sessions
 	memory := v.Deployment.Memory
-	s.Tables, s.Latest, s.Terms = memory.Sessions, &memory.Latest, &memory.Terms
+	s.Tables, s.Terms = memory.Sessions, &memory.Terms
 	s.Servers, s.Settings, s.FormerStreams = v.Description, &v.Config.Replay, v.Deployment.FormerStreams
 	for i, m := range v.Members {
 		if j := slices.Index(old.Members, m); j >= 0 {

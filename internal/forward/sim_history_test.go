@@ -33,6 +33,7 @@ type simRequest struct {
 	sentAt                time.Duration
 
 	arrived       bool // at a server
+	mayWait       bool // it is for a cursor that the proxy had to seek, which could be a change stream
 	answered      bool
 	denied        bool
 	cancelled     bool
@@ -48,7 +49,7 @@ func (w *world) record(op int, body bson.Raw) *simRequest {
 
 // takesTurns reports whether the limits of a rule that matches the request hold it up.
 func (r *simRequest) takesTurns() bool {
-	return r.command != "killSessions" && (r.starts || !r.inTransaction)
+	return r.command != "killSessions" && !r.mayWait && (r.starts || !r.inTransaction)
 }
 
 // milestone is something rare that a check needs in order to mean anything.

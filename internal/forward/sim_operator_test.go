@@ -151,7 +151,8 @@ func (s *simulation) checkInterruption(r *simRequest, text string) {
 // endedOnPurpose reports whether an error is a rule's or an operator's, which need not invite a retry. checkReply has vouched for it.
 func endedOnPurpose(reply bson.Raw) bool {
 	text, _ := reply.Lookup("errmsg").StringValueOK()
-	return strings.Contains(text, "denies this request") || strings.Contains(text, "an operator cancelled") || strings.Contains(text, killedText)
+	return strings.Contains(text, "denies this request") || strings.Contains(text, "an operator cancelled") || strings.Contains(text, killedText) ||
+		strings.Contains(text, "its session was killed")
 }
 
 func (s *simulation) cancelsHaveEnded() bool {

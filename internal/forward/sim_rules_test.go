@@ -109,6 +109,7 @@ func (s *simulation) checkArrival(o *operation) {
 	}
 	first, era := !r.arrived, s.eraOf(r)
 	r.arrived = true
+	r.mayWait = r.command == "getMore" && s.cluster.View().Deployment.Memory.Sessions.ChangeStreams()[int64(number(o.body, "getMore"))]
 	if era == nil || r.answered {
 		return
 	}

@@ -58,6 +58,8 @@ func (n *node) runInTime(body bson.Raw) (reply bson.Raw) {
 	switch name := body.Index(0).Key(); {
 	case name == "isMaster":
 		return n.hello()
+	case name == "listIndexes":
+		return doc("cursor", doc("firstBatch", array(), "id", 0), "ok", 1)
 	case name == "getDefaultRWConcern":
 		return doc("ok", 1)
 	case probe && after > n.lastWrite().I:

@@ -11,6 +11,8 @@ import (
 
 // wrapping protects a write that can have no number, with replay on.
 type wrapping struct {
+	// lost is the number of a try whose statement may yet arrive, and then keep its locks. The next one in its session shuts that out.
+	lost   command.Number
 	r      *request
 	plain  replay.Result // why it runs unprotected, once that is decided
 	killed bool          // a kill may have been meant for it, so a failover must not bring it back
@@ -43,9 +45,18 @@ func (w *wrapping) protect(index int) {
 
 func (w *wrapping) runInTransaction() {
 	r, rt := w.r, w.r.router
-	number := rt.takeNumber(r.user, r.cmd.Session)
+	number := w.lost
+	if number.Transaction == 0 {
+		number = rt.takeNumber(r.user, r.cmd.Session)
+	} else {
+		number.Transaction++
+	}
 	write, first := replay.Wrap(&r.cmd, r.message.B, number, rt.view.Config.Replay.MaxWriteTime, r.timeLeft)
 	r.followUp(write, first, func() {
+		w.lost = command.Number{}
+		if write.Again && !write.Reusable && !r.number.retired {
+			w.lost = number
+		}
 		r.user.Sessions[rt.index].Return(number, !write.Reusable || r.number.retired)
 		w.ended(write)
 	})

@@ -33,15 +33,16 @@ type Result string
 const (
 	Replayed Result = "replayed"
 
-	Changed     Result = "changed"     // what the client has read is different now
-	Unanswered  Result = "unanswered"  // the new primary may yet run a request of the transaction
-	TooOld      Result = "too_old"     // the server may have ended the transaction before the failover did
-	TooSlow     Result = "too_slow"    // a cursor took too long to catch up, or a write to run
-	Interrupted Result = "interrupted" // by further failovers, or by its client's leaving
-	Refused     Result = "refused"     // a server answered with an error
-	Behind      Result = "behind"      // no member has data as new as the cursor has given
-	NoSnapshot  Result = "no_snapshot" // the new primary is not known to have the transaction's
-	Foreign     Result = "foreign"     // another instance began it
+	Changed     Result = "changed"      // what the client has read is different now
+	Unanswered  Result = "unanswered"   // the new primary may yet run a request of the transaction
+	TooOld      Result = "too_old"      // the server may have ended the transaction before the failover did
+	TooSlow     Result = "too_slow"     // a cursor took too long to catch up, or a write to run
+	Interrupted Result = "interrupted"  // by further failovers, or by its client's leaving
+	Refused     Result = "refused"      // a server answered with an error
+	Behind      Result = "behind"       // no member has data as new as the cursor has given
+	NoSnapshot  Result = "no_snapshot"  // the new primary is not known to have the transaction's
+	UniqueIndex Result = "unique_index" // the replay may have added a key to one
+	Foreign     Result = "foreign"      // another instance began it
 
 	TooLarge          Result = "too_large"
 	NoMemory          Result = "no_memory"

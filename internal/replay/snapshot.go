@@ -20,18 +20,12 @@ type Snapshot struct {
 	Term int64
 }
 
-// SnapshotOf takes a first statement's reply. known is the latest time that any reply had before it.
-//
-// At the level majority the reply's operationTime is older than what the transaction reads. A statement that names
-// no level may have that one by default, but its $clusterTime can be later than any write, and so hard to prove safe.
-func SnapshotOf(r *command.Request, reply *command.Reply, by Primary, known command.Timestamp) Snapshot {
-	clock := command.TimestampOf(bsonwalk.Lookup(reply.ClusterTime, "clusterTime"))
+// SnapshotOf takes a first statement's reply. At the level majority, which may be the
+// set's default, the reply's operationTime is older than what the transaction reads.
+func SnapshotOf(r *command.Request, reply *command.Reply, by Primary) Snapshot {
 	s := Snapshot{reply.OperationTime, command.TermOf(by.Election)}
-	switch level := string(bsonwalk.Lookup(r.ReadConcern, "level").Text()); level {
-	case "majority":
-		s.At = clock
-	case "":
-		s.At = max(s.At, min(known, clock))
+	if level := string(bsonwalk.Lookup(r.ReadConcern, "level").Text()); level == "majority" || level == "" {
+		s.At = max(s.At, command.TimestampOf(bsonwalk.Lookup(reply.ClusterTime, "clusterTime")))
 	}
 	s.At = cmp.Or(command.TimestampOf(bsonwalk.Lookup(r.ReadConcern, "atClusterTime")), s.At)
 	return s

@@ -19,11 +19,11 @@ func TestASnapshotIsNoOlderThanWhatTheTransactionReads(t *testing.T) {
 		"{'level': 'local'}":    5,
 		"{'level': 'snapshot'}": 5,
 		"{'level': 'majority'}": 9,
-		"{}":                    7, // the set's default may be majority
+		"{}":                    9, // the set's default may be majority
 		"{'level': 'snapshot', 'atClusterTime': {'$timestamp': {'t': 3, 'i': 1}}}": 3,
 	} {
 		r, _ := request("{'find': 'c', 'readConcern': " + concern + "}")
-		if got := SnapshotOf(r, reply, second, atSecond(7)); got != (Snapshot{atSecond(want), 2}) {
+		if got := SnapshotOf(r, reply, second); got != (Snapshot{atSecond(want), 2}) {
 			t.Errorf("%s: got %+v, want second %d", concern, got, want)
 		}
 	}

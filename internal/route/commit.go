@@ -60,8 +60,10 @@ func (c *CommitConcern) Repeated() bool { return c.atMajority || c.repeats > 0 }
 
 // Unsettled reports whether a reply is not yet the one to give.
 func (c *CommitConcern) Unsettled(r *command.Request, reply *command.Reply) bool {
-	return c.protected && c.atMajority && c.repeats < maxCommitRepeats &&
-		(reply.Clean() && r.AsksBeyondMajority() || reply.ConcernTimedOut() && !r.HasWTimeout() && !c.hopeless)
+	if reply.Clean() { // the next attempt is as the client asks, so this cannot go on
+		return c.protected && c.atMajority && r.AsksBeyondMajority()
+	}
+	return c.protected && c.atMajority && c.repeats < maxCommitRepeats && reply.ConcernTimedOut() && !r.HasWTimeout() && !c.hopeless
 }
 
 // Repeat follows such a reply.

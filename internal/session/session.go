@@ -126,7 +126,6 @@ type Cluster struct {
 	Tables        *Tables
 	Servers       *sdam.Description
 	Settings      *config.Replay
-	Latest        *route.Latest
 	Terms         *replay.Terms
 	FormerStreams *route.FormerStreams
 	Excludes      func(server string) bool

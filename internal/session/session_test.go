@@ -19,7 +19,7 @@ import (
 const (
 	owner, stranger = 1, 2
 	lsid            = "{'id': {'$binary': {'base64': 'AAAAAAAAAAAAAAAAAAAAAQ==', 'subType': '04'}}}"
-	early           = "'operationTime': {'$timestamp': {'t': 1, 'i': 1}}"
+	early           = "'$clusterTime': {'clusterTime': {'$timestamp': {'t': 1, 'i': 1}}}"
 	done            = "{'ok': 1, " + early + "}"
 )
 
@@ -47,7 +47,7 @@ func newWorld(replays bool) *world {
 	w := &world{a: &servers[0], b: &servers[1], Cluster: Cluster{
 		Tables: NewTables(), Servers: &sdam.Description{Type: sdam.ReplicaSetWithPrimary, Servers: servers},
 		Settings: &config.Replay{Transactions: replays, Cursors: replays, MaxTransactionBytes: 1 << 10, MaxBytes: 1 << 20, MaxTransactionAge: time.Hour},
-		Latest:   new(route.Latest), Terms: new(replay.Terms), FormerStreams: new(route.FormerStreams),
+		Terms:    new(replay.Terms), FormerStreams: new(route.FormerStreams),
 		Excludes: func(string) bool { return false }, Now: func() time.Duration { return time.Minute },
 	}}
 	w.Terms.Observe(w.b, time.Time{})

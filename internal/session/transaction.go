@@ -194,11 +194,14 @@ func (t *Transaction) sending(w *Work, to *sdam.Server, now time.Duration, edits
 		return refuse(t.cause)
 	}
 	t.used = now
+	if w.isStatement() && t.log != nil && t.log.changes != nil {
+		t.log.changes.Add(w.cmd)
+	}
 	switch {
 	case class == route.Commit:
 		t.commit(w, to, edits)
 	case class == route.FirstStatement && t.state <= Ended:
-		t.state, t.home, w.latest = Open, replay.PrimaryOf(to), w.cluster.Latest.Operation()
+		t.state, t.home = Open, replay.PrimaryOf(to)
 	}
 	return Verdict{}
 }
@@ -239,7 +242,7 @@ func (t *Transaction) replied(w *Work, reply *command.Reply, outcome route.Outco
 		t.close()
 	case class == route.Abort && t.state.refused() && reply.Code == command.NoSuchTransaction: // the proxy's own has come first
 		return Verdict{Action: Answer, Reply: command.Success()}
-	case w.isStatement() && t.state == Open && t.log != nil && t.log.pastSnapshot && reply.MayRefuseSnapshot():
+	case w.isStatement() && t.state == Open && t.log != nil && t.log.changes != nil && reply.MayRefuseSnapshot():
 		return t.blameSnapshot(w)
 	case class == route.Abort || !reply.Clean() && outcome != route.Overloaded: // a server aborts a transaction at any error in it
 		t.unprotect(replay.Over)

@@ -141,6 +141,14 @@ var transactionEvents = []transactionEvent{
 	{"its own primary's majority denies its commit", commit, func(w *world, r *Work) Verdict { return r.transaction.denied(w.a) }, ""},
 	{"a replay succeeds", statement, replayEnds(replay.Replayed), "replaying: open + restart; *: refuse"},
 	{"a replay is cut off", statement, replayEnds(replay.Interrupted), "replaying: retry; *: refuse"},
+	{"a replayed one's commit is bound for its primary", commit, func(w *world, r *Work) Verdict {
+		r.transaction.log.changes = new(replay.Changes)
+		r.transaction.log.changes.Add(w.request(owner, statement).cmd)
+		return r.Chosen(w.a)
+	}, "replaying: dead + refuse + abort + unprotect; rejected, dead: refuse; committing, in doubt, decided:; *: run"},
+	{"it has added no unique key", commit, func(_ *world, r *Work) Verdict { return r.transaction.indexesChecked(r, replay.Replayed) }, "rejected, dead: refuse; *: restart"},
+	{"it may have added one", commit, func(_ *world, r *Work) Verdict { return r.transaction.indexesChecked(r, replay.UniqueIndex) },
+		"unsent: rejected + refuse + unprotect; open, lost, replaying: dead + refuse + abort + unprotect; ended, foreign: dead + refuse + abort; *: refuse"},
 	{"a replay finds a change", commit, replayEnds(replay.Changed), "replaying: dead + refuse + abort + unprotect; *: refuse"},
 }
 

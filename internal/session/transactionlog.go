@@ -20,8 +20,9 @@ const stepDownTime = 500 * time.Millisecond
 type transactionLog struct {
 	protection
 	replay.Record
-	pastSnapshot bool // it has been replayed, so it reads at a time that its client has not asked for
-	began        time.Duration
+	// changes is nil unless it has been replayed, and so reads at a time that its client has not asked for. It outlasts the protection.
+	changes *replay.Changes
+	began   time.Duration
 	// unanswered are the members that may yet run one of its requests. A delayed commit would commit half of a replay.
 	unanswered []string
 	// mayStart are those of them where that is its first statement. A commit could then find that alone.
@@ -41,7 +42,7 @@ func (t *Transaction) record(w *Work, reply *command.Reply, from *sdam.Server) V
 		return Verdict{Tally: t.unprotect(why)}
 	}
 	if len(t.log.Statements) == 0 {
-		t.log.Snapshot = replay.SnapshotOf(w.cmd, reply, t.home, w.latest)
+		t.log.Snapshot = replay.SnapshotOf(w.cmd, reply, t.home)
 	}
 	t.log.Statements = append(t.log.Statements, replay.NewStatement(w.cmd, *w.message, reply))
 	if w.cmd.Kind == command.GetMore || !slices.ContainsFunc(w.cluster.Servers.Servers, missesDrops) {
@@ -133,6 +134,8 @@ func (t *Transaction) chosen(w *Work, primary *sdam.Server, now time.Duration) V
 		return t.afterElection(w, primary, now)
 	case t.state == Replaying:
 		return t.giveUp(w, cmp.Or(t.log.ended, replay.Interrupted))
+	case w.history.Class == route.Commit && !t.state.commitSent() && t.log.changes.Any():
+		return w.follow(replay.CheckIndexes(t.log.changes, t.home))
 	case w.cutOffAt == 0:
 		return Verdict{}
 	case now < w.cutOffAt+stepDownTime:
@@ -166,7 +169,10 @@ func (t *Transaction) afterElection(w *Work, primary *sdam.Server, now time.Dura
 	t.state, t.home = Replaying, replay.PrimaryOf(primary)
 	record := log.Record
 	record.Used = slices.Clone(record.Used)
-	log.Snapshot.Term, log.pastSnapshot = command.TermOf(primary.ElectionID), len(log.Statements) > 0
+	log.Snapshot.Term = command.TermOf(primary.ElectionID)
+	if len(log.Statements) > 0 {
+		log.changes = replay.ChangesOf(log.Statements)
+	}
 	w.replays++
 	w.replaying = true
 	return w.follow(replay.NewRerun(record, t.home, t.whyUnprotected))
@@ -219,6 +225,23 @@ func (t *Transaction) rerun(w *Work, r *replay.Rerun, now time.Duration) Verdict
 			Tally: replay.Outcome(replay.OfTransaction, replay.Refused)}
 	}
 	return t.giveUp(w, r.Result)
+}
+
+// indexesChecked takes the end of the check that comes before a replayed transaction's commit.
+func (t *Transaction) indexesChecked(w *Work, result replay.Result) Verdict {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.state.refused():
+		return refuse(t.cause)
+	case result == replay.Replayed:
+		t.log.changes = new(replay.Changes)
+		return Verdict{Action: Restart}
+	case result == replay.Interrupted && w.replays < replay.MaxReplays:
+		w.replays++
+		return Verdict{Action: Restart}
+	}
+	return t.giveUp(w, result)
 }
 
 // giveUp gives the error that the client would have had without replay. It is called under mu.

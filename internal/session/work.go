@@ -34,12 +34,11 @@ type Work struct {
 	succeeded    bool
 	seeks        bool // it is a getMore whose cursor is not known
 
-	latest    command.Timestamp // that any reply had when its first statement was sent
-	hasTurn   bool              // of its transaction's log if it has one, and else of its cursor's
-	replays   int               // that it has started
-	replaying bool              // the latest of them has not put everything back
-	script    script.Script     // of that one
-	cutOffAt  time.Duration     // when a failover cut its statement off, or 0
+	hasTurn   bool          // of its transaction's log if it has one, and else of its cursor's
+	replays   int           // that it has started
+	replaying bool          // the latest of them has not put everything back
+	script    script.Script // of that one
+	cutOffAt  time.Duration // when a failover cut its statement off, or 0
 }
 
 // Request is what a Work knows of its request, all of which must outlast it.
@@ -292,6 +291,8 @@ func (w *Work) ScriptEnded() (v Verdict) {
 		for id, serverID := range s.Cursors {
 			w.tables.moveCursor(id, route.CursorPlace{Server: s.Primary.Address, ID: serverID}, process{})
 		}
+	case *replay.IndexCheck:
+		v = w.transaction.indexesChecked(w, s.Result)
 	case *replay.Reopen:
 		v = w.cursor.reopened(w, s, now)
 		if s.Result == replay.Replayed {

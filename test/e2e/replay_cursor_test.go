@@ -192,6 +192,10 @@ func TestReplayWhenAReplyIsLost(t *testing.T) {
 		awaitCut(t, sprung)
 		equal(t, "documents changed once", c.count("v", i+1), 5)
 	}
+	_, arrive := l.delay(c, "update", coll, "updates", bson.A{doc("q", doc(), "u", doc("$inc", doc("w", 1)), "multi", true)})
+	arrive()
+	equal(t, "documents changed once", c.count("w", 1), 5)
+	equal(t, "transactions that the late statement has left", len(operationsOn(t, l.Server, "transaction", doc("$exists", true))), 0)
 	accepted(t, l.cut(c, "createIndexes", coll, "indexes", bson.A{doc("key", doc("v", 1), "name", "v")}))
 	failoverMasked(t, l.cut(c, "dropIndexes", coll, "index", "v"), "outcome is unknown")
 	failoverMasked(t, l.cut(c, "update", coll, "updates", bson.A{doc("q", doc(), "u", doc("$inc", doc("v", 1)), "multi", true, "upsert", true)}), "outcome is unknown")

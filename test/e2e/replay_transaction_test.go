@@ -89,6 +89,7 @@ func TestReplayOfTransactions(t *testing.T) {
 		{"what it has read is changed by another", replayReadsItsSnapshot},
 		{"what it has locked is changed by another", eachFault(replayFindsItsLockTaken)},
 		{"what it was told cannot be repeated", replayFindsAChange},
+		{"another client takes a unique key first", replayKeepsKeysUnique},
 		{"its collection is replaced", replayFindsAnotherCollection},
 		{"its snapshot is in a later statement's way", replayBlamesItsSnapshot},
 		{"what has ended stays ended", replayLeavesWhatHasEnded},
@@ -206,6 +207,24 @@ func replayFindsAChange(t *testing.T, set failoverSet) {
 	transient(t, c.on("admin").run(x.with("commitTransaction", 1)...), "changed")
 	c.ok(failoverIncrement(0)...) // its lock is free
 	equal(t, "v", c.value(0), 1)
+}
+
+func replayKeepsKeysUnique(t *testing.T, set failoverSet) {
+	needsServer(t, 5, 0)
+	a := startReplaying(t, set, 4)
+	c := a.dial()
+	c.ok(everywhere([]any{"createIndexes", coll, "indexes", bson.A{doc("key", doc("u", 1), "name", "u", "unique", true, "sparse", true)}})...)
+	inserter, updater, bystander := c.openTransaction(0), c.openTransaction(1), c.openTransaction(2)
+	a.awaitLookUps()
+	c.ok(everywhere(insertOf(doc("u", "a"), doc("u", "b")))...)
+	set.stepDown(t)
+	for x, write := range map[*transaction][]any{inserter: insertOf(doc("u", "a")), updater: updateOf(3, doc("$set", doc("u", "b")))} {
+		c.run(x.with(write...)...)
+		transient(t, c.on("admin").run(x.with("commitTransaction", 1)...), "")
+	}
+	c.commit(bystander)
+	equal(t, "documents with a key, and those changed", fmt.Sprint(c.count("u", doc("$exists", true)), c.count("v", 1)), "2 1")
+	equal(t, "valid", c.ok("validate", coll).Lookup("valid").Boolean(), true)
 }
 
 func replayFindsAnotherCollection(t *testing.T, set failoverSet) {
