@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -13,12 +14,12 @@ import (
 // Every account starts at 0, and may go below it.
 const accountCount = 16
 
-// accountNames has the shared accounts, and then each teller's own.
+// accountNames has the shared accounts, and then those that have one owner.
 var accountNames = func() (names []string) {
 	for n := range accountCount {
 		names = append(names, fmt.Sprint(n))
 	}
-	for _, owner := range []string{scriptOwner, workerName("teller", users[0]), workerName("teller", users[1])} {
+	for _, owner := range slices.Concat([]string{scriptOwner}, workerNames("teller"), workerNames("locker")) {
 		from, to := ownAccounts(owner)
 		names = append(names, from, to)
 	}

@@ -12,6 +12,7 @@ func check(h *history, s state) []violation {
 	checkLedger(h, s)
 	checkAccounts(h, s)
 	checkCounters(h, s)
+	checkLocks(h, s)
 	checkEvents(h, s)
 	checkRegisters(h)
 	return h.violations

@@ -19,6 +19,9 @@ func validHistory() (*history, state) {
 		read("", 0), write("late", unknown, 10), write("a", applied, 20), write("never", unknown, 30),
 		write("refused", notApplied, 40), read("a", 50), read("late", 60),
 	}
+	h.holds = []hold{ // neither a holder that has not committed nor another lock's is in the way
+		{"a", "ran", 30, 40}, {"a", "did not", 5, 35}, {"a", "done", 10, 20}, {"b", "moved", 15, 35},
+	}
 	s := state{
 		ledger:   []entry{{ID: "done", N: 1}, {ID: "ran", N: 1}, {ID: "moved", N: 1, From: "0", To: "1"}},
 		accounts: []entry{{ID: "0", N: -1}, {ID: "1", N: 1}},
@@ -43,16 +46,18 @@ func TestEachKindOfDamageIsFound(t *testing.T) {
 		damage func(*history, *state)
 		want   violationKind
 	}{
-		"an unsure write ran twice":     {func(h *history, s *state) { s.ledger[1].N, h.events = 2, append(h.events, "ran") }, repeated},
-		"an acknowledged write is gone": {func(h *history, _ *state) { h.outcomes["did not"] = applied }, lost},
-		"a refused write is there":      {func(h *history, _ *state) { h.outcomes["ran"] = notApplied }, misreported},
-		"half a transfer":               {func(_ *history, s *state) { s.accounts[1].N = 0 }, lost},
-		"an account is gone":            {func(_ *history, s *state) { s.accounts = s.accounts[1:] }, lost},
-		"a gap in the change stream":    {func(h *history, _ *state) { h.events = h.events[1:] }, lost},
-		"a repeat in the change stream": {func(h *history, _ *state) { h.events = append(h.events, "done") }, repeated},
-		"an event was rolled back":      {func(h *history, _ *state) { h.events = append(h.events, "did not") }, lost},
-		"an old value came back":        {readLast("a"), disordered},
-		"a refused value was read":      {readLast("refused"), disordered},
+		"an unsure write ran twice":             {func(h *history, s *state) { s.ledger[1].N, h.events = 2, append(h.events, "ran") }, repeated},
+		"an acknowledged write is gone":         {func(h *history, _ *state) { h.outcomes["did not"] = applied }, lost},
+		"a refused write is there":              {func(h *history, _ *state) { h.outcomes["ran"] = notApplied }, misreported},
+		"half a transfer":                       {func(_ *history, s *state) { s.accounts[1].N = 0 }, lost},
+		"an account is gone":                    {func(_ *history, s *state) { s.accounts = s.accounts[1:] }, lost},
+		"a gap in the change stream":            {func(h *history, _ *state) { h.events = h.events[1:] }, lost},
+		"a repeat in the change stream":         {func(h *history, _ *state) { h.events = append(h.events, "done") }, repeated},
+		"an event was rolled back":              {func(h *history, _ *state) { h.events = append(h.events, "did not") }, lost},
+		"two held one lock":                     {func(h *history, _ *state) { h.holds[0].began = 19 }, unisolated},
+		"one held a lock within another's hold": {func(h *history, _ *state) { h.holds[2].end = 50 }, unisolated},
+		"an old value came back":                {readLast("a"), disordered},
+		"a refused value was read":              {readLast("refused"), disordered},
 	} {
 		h, s := validHistory()
 		c.damage(h, &s)

@@ -38,6 +38,7 @@ var faults = []fault{
 	{"restart-proxy", restartProxy},
 	{"neighbours", neighbours},
 	{"lag", lag},
+	{"lag-and-kill", lagAndKill},
 }
 
 var allFaults = slices.Concat(faults, replayFaults)
@@ -160,23 +161,43 @@ func reconfigure(ctx context.Context, s *faultEnv) error {
 	return s.set.Configure(ctx, member, bson.M{"priority": 1, "hidden": false, "tags": bson.M{"rack": fmt.Sprint(s.random.IntN(9))}})
 }
 
-// lag keeps a secondary behind while every worker goes on, and half of the time through an election too.
-func lag(ctx context.Context, s *faultEnv) error {
+// holdBack stops a secondary at a fail point, lets every worker go on past it, and calls then before it lets the secondary go.
+func (s *faultEnv) holdBack(ctx context.Context, failPoint string, then func(primary, other *mongotest.Server) error) error {
 	primary, err := s.set.Primary(ctx)
 	if err != nil {
 		return err
 	}
 	others := slices.DeleteFunc(s.set.Members(), func(m *mongotest.Server) bool { return m == primary })
 	behind, other := others[0], others[1]
-	if err := behind.FailPoint(ctx, "rsSyncApplyStop", "alwaysOn", nil); err != nil {
+	if err := behind.FailPoint(ctx, failPoint, "alwaysOn", nil); err != nil {
 		return err
 	}
 	_ = other.Admin(ctx, mongotest.Doc("replSetSyncFrom", primary.Address)) // it may copy from there already
-	if err = s.load.Advance(); err == nil && s.random.IntN(2) == 0 {
-		err = s.set.StepUp(ctx, other)
-		s.sleepUpTo(time.Second)
+	if err = s.load.Advance(); err == nil {
+		err = then(primary, other)
 	}
-	return errors.Join(err, behind.FailPoint(ctx, "rsSyncApplyStop", "off", nil))
+	return errors.Join(err, behind.FailPoint(ctx, failPoint, "off", nil))
+}
+
+// lag keeps a secondary behind, and half of the time through an election too.
+func lag(ctx context.Context, s *faultEnv) error {
+	return s.holdBack(ctx, "rsSyncApplyStop", func(_, other *mongotest.Server) (err error) {
+		if s.random.IntN(2) == 0 {
+			err = s.set.StepUp(ctx, other)
+			s.sleepUpTo(time.Second)
+		}
+		return err
+	})
+}
+
+// lagAndKill leaves the primary's cursors two secondaries to go on at, one of which is behind.
+// That one copies nothing, since it could win the election with writes that it has copied and not applied.
+func lagAndKill(ctx context.Context, s *faultEnv) error {
+	return s.holdBack(ctx, "stopReplProducer", func(primary, _ *mongotest.Server) error {
+		primary.Kill()
+		_, err := s.set.Primary(ctx)
+		return errors.Join(err, primary.Start(ctx))
+	})
 }
 
 func cut(_ context.Context, s *faultEnv) error {

@@ -48,6 +48,7 @@ const (
 	misdirected violationKind = "delivered to the wrong client"
 	stale       violationKind = "stale"
 	disordered  violationKind = "out of order"
+	unisolated  violationKind = "wrongly isolated"
 )
 
 type violation struct {
@@ -62,6 +63,7 @@ type history struct {
 	mu         sync.Mutex
 	outcomes   map[string]outcome // by the _id of the document in the ledger that a write makes
 	accesses   []access
+	holds      []hold
 	events     []string          // the _ids that the change stream has announced
 	beacons    map[string]int    // the highest that has been acknowledged, by user
 	tallies    map[string]*tally // by the name of their group of counters

@@ -10,11 +10,13 @@ import (
 const (
 	ledger    = "ledger"    // each write makes a document of its own, whose n says how often it ran
 	registers = "registers" // a few documents that all read and write
-	catalog   = "catalog"   // never changes; each worker has documents of its own there
+	catalog   = "catalog"   // each worker has documents of its own there, which never change, and some have a tail
 	accounts  = "accounts"
 	counters  = "counters" // groups, each of which one worker increments as a whole
 	shifting  = "shifting" // the documents with an even n stay, and the others come and go
 	beacons   = "beacons"  // only rise
+	locks     = "locks"    // a transaction holds one by incrementing it
+	flags     = "flags"    // pairs of batches race to set them
 )
 
 const catalogSize = 60

@@ -18,6 +18,8 @@ import (
 // replayFaults each run one transfer of their own through a moment that chance would seldom hit.
 var replayFaults = []fault{
 	{"changed-read", withTransfer(changedRead)},
+	{"changed-reply", withTransfer(changedReply)},
+	{"lost-lock", withTransfer(lostLock)},
 	{"second-election", withTransfer(secondElection)},
 	{"delayed-commit", withTransfer(delayedCommit)},
 	{"repeated-commit", withTransfer(repeatedCommit)},
@@ -162,6 +164,22 @@ func changedRead(ctx context.Context, x *scripted) error {
 	other.finish(ctx)
 	x.finish(ctx)
 	return err
+}
+
+// changedReply sets a balance to the server's time, which no snapshot fixes, and after an election subtracts the time that it was told.
+func changedReply(ctx context.Context, x *scripted) error {
+	if err := x.read(ctx, 0); err != nil {
+		return err
+	}
+	reply, err := x.send(ctx, x.proxy, database, "findAndModify", accounts, "query", object{"_id": x.from},
+		"update", bson.A{object{"$set": object{"n": object{"$toLong": "$$NOW"}}}}, "new", true)
+	if err = errors.Join(err, stepDown(ctx, x.faultEnv)); err != nil {
+		return err
+	}
+	x.change(ctx, x.proxy, accounts, x.from, object{"$inc": object{"n": x.balance - 1 - reply.Lookup("value", "n").AsInt64()}})
+	x.credit(ctx, x.proxy)
+	x.commit(ctx, x.proxy)
+	return nil
 }
 
 func secondElection(ctx context.Context, x *scripted) error {

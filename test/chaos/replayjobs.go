@@ -23,38 +23,55 @@ var (
 		{"shifter", dialPlain, []job{{"shift", shift}, {"changing cursor", scanShifting}}},
 	}
 	replayedWork = []string{"hand-run transfer", "updateMany", "slow cursor", "cursor"}
-	failovers    = []string{"step-down", "kill", "freeze", "restart", "switchover", "lag", "changed-read", "second-election"}
+	failovers    = []string{"step-down", "kill", "freeze", "restart", "switchover", "lag", "lag-and-kill", "changed-read", "changed-reply", "lost-lock", "second-election"}
 )
 
 // ownAccounts are two that no other worker changes.
 func ownAccounts(owner string) (from, to string) { return owner + "-from", owner + "-to" }
 
-// transferByHand writes a balance that it has worked out from what it read.
+// statement is one step of a transaction, whose session is in ctx.
+type statement func(ctx context.Context) error
+
 func transferByHand(ctx context.Context, w *worker) error {
-	db, id := w.driver.(*current).db, w.newName()
+	id := w.newName()
+	return w.runByHand(ctx, id, w.transferStatements(id))
+}
+
+// transferStatements write a balance that they have worked out from what they read.
+func (w *worker) transferStatements(id string) []statement {
+	db := w.driver.(*current).db
 	from, to := ownAccounts(w.name)
-	session, err := db.Client().StartSession()
+	var balance entry
+	change := func(ctx context.Context, collection, id string, change object) error {
+		_, err := w.driver.update(ctx, collection, id, change, false)
+		return err
+	}
+	return []statement{
+		func(ctx context.Context) error {
+			return db.Collection(accounts).FindOne(ctx, object{"_id": from}).Decode(&balance)
+		},
+		func(ctx context.Context) error {
+			return change(ctx, accounts, from, object{"$set": object{"n": balance.N - 1}})
+		},
+		func(ctx context.Context) error { return change(ctx, ledger, id, ledgerEntry(from, to)) },
+		func(ctx context.Context) error { return change(ctx, accounts, to, addOne) },
+	}
+}
+
+// runByHand tries a transaction once, and records the outcome of its entry in the ledger.
+func (w *worker) runByHand(ctx context.Context, id string, statements []statement) error {
+	session, err := w.driver.(*current).db.Client().StartSession()
 	if err != nil {
 		return err
 	}
 	defer session.EndSession(ctx)
-	ctx = mongo.NewSessionContext(ctx, session)
-	var balance entry
-	change := func(collection, id string, change object) error {
-		_, err := db.Collection(collection).UpdateByID(ctx, id, change, options.UpdateOne().SetUpsert(true))
+	if err := session.StartTransaction(options.Transaction().SetWriteConcern(writeconcern.Majority())); err != nil {
 		return err
 	}
+	ctx = mongo.NewSessionContext(ctx, session)
 	w.history.recordOutcome(id, notApplied)
-	for _, step := range []func() error{
-		func() error {
-			return session.StartTransaction(options.Transaction().SetWriteConcern(writeconcern.Majority()))
-		},
-		func() error { return db.Collection(accounts).FindOne(ctx, object{"_id": from}).Decode(&balance) },
-		func() error { return change(accounts, from, object{"$set": object{"n": balance.N - 1}}) },
-		func() error { return change(ledger, id, ledgerEntry(from, to)) },
-		func() error { return change(accounts, to, addOne) },
-	} {
-		if err := step(); err != nil {
+	for _, run := range statements {
+		if err := run(ctx); err != nil {
 			return err
 		}
 		time.Sleep(thinkTime)

@@ -23,26 +23,33 @@ func directly(ctx context.Context, r *rig, do func(*mongo.Database) error) error
 }
 
 func populate(ctx context.Context, r *rig) error {
-	var items, balances, staying []object
-	for _, user := range users {
-		for _, kind := range r.kinds() {
-			owner := workerName(kind.name, user)
+	documents := map[string][]object{locks: {{"_id": sharedLock}, {"_id": scriptOwner}}} // by collection
+	add := func(collection string, document object) {
+		documents[collection] = append(documents[collection], document)
+	}
+	for _, kind := range r.kinds() {
+		for _, owner := range workerNames(kind.name) {
 			for n := range catalogSize {
-				items = append(items, object{"_id": fmt.Sprintf("%s-%03d", owner, n), "n": n, "value": owner})
+				add(catalog, object{"_id": fmt.Sprintf("%s-%03d", owner, n), "n": n, "value": owner})
+			}
+			for n := range flagCount {
+				add(flags, object{"_id": flagID(owner, n)})
 			}
 		}
 	}
 	for _, name := range accountNames {
-		balances = append(balances, object{"_id": name, "n": 0})
+		add(accounts, object{"_id": name, "n": 0})
 	}
 	for n := 0; n < catalogSize; n += 2 {
-		staying = append(staying, object{"_id": shiftingID(n), "n": n, "value": shifting})
+		add(shifting, object{"_id": shiftingID(n), "n": n, "value": shifting})
 	}
 	return directly(ctx, r, func(db *mongo.Database) error {
-		_, catalogErr := db.Collection(catalog).InsertMany(ctx, items)
-		_, accountsErr := db.Collection(accounts).InsertMany(ctx, balances)
-		_, shiftingErr := db.Collection(shifting).InsertMany(ctx, staying)
-		return errors.Join(catalogErr, accountsErr, shiftingErr, db.CreateCollection(ctx, ledger), db.CreateCollection(ctx, registers))
+		for collection, all := range documents {
+			if _, err := db.Collection(collection).InsertMany(ctx, all); err != nil {
+				return err
+			}
+		}
+		return errors.Join(db.CreateCollection(ctx, ledger), db.CreateCollection(ctx, registers))
 	})
 }
 

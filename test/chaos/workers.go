@@ -61,9 +61,20 @@ var kinds = []kind{
 	{"bank", func(r *rig, user string) (driver, error) { return dialCurrent(r, user, user == users[0]) }, bankJobs},
 	{"beacon", dialPlain, []job{{"beacon", raiseBeacon}}},
 	{"reader", func(r *rig, user string) (driver, error) { return dialAt(r, r.readPort.Address, user, false) }, []job{{"fresh read", readBeacon}}},
+	{"locker", dialPlain, []job{{"locked transfer", transferUnderLock}}},
+	{"racer", dialPlain, []job{{"batches by _id", raceByID}, {"batches by filter", raceByFilter}}},
+	{"local", dialPlain, []job{{"cursor to a tail", scanLocalTail}}},
+	{"majority", dialPlain, []job{{"cursor to a tail", scanMajorityTail}}},
 }
 
 func workerName(kind, user string) string { return kind + "-" + user }
+
+func workerNames(kind string) (names []string) {
+	for _, user := range users {
+		names = append(names, workerName(kind, user))
+	}
+	return names
+}
 
 func startWorkload(ctx context.Context, r *rig, h *history, seed uint64) (*workload, error) {
 	if err := populate(ctx, r); err != nil {
