@@ -25,13 +25,31 @@ type plant struct {
 var plants = map[string]plant{
 	// The proxy believes that a write has its number, and sends it again without one.
 	"send-twice":     {"forward/number.go", "edits.Number = n.number\n", "", "lose-replies", repeated},
-	"skip-digest":    {"replay/rerun.go", "digestOf(reply) != s.reply {", "digestOf(reply) != s.reply && false {", "changed-read", lost},
-	"drop-statement": {"replay/rerun.go", "statements: statements,", "statements: statements[:max(len(statements)-1, 0)],", "second-election", lost},
+	"skip-digest":    {"replay/rerun.go", "digestOf(reply) != s.reply {", "digestOf(reply) != s.reply && false {", "changed-reply", lost},
+	"drop-statement": {"replay/rerun.go", "r := &Rerun{", "record.Statements = record.Statements[:max(len(record.Statements)-1, 0)]\nr := &Rerun{", "second-election", lost},
 	"commit-twice":   {"replay/write.go", "\tcase reply.OK:\n", "\tcase result.Majority:\nw.Again = true\nreturn script.Step{}\ncase reply.OK:\n", "commit-error", repeated},
 	"read-stale":     {"forward/fresh.go", "f.want, f.guarded = memory.Written.Get(), true", "", "lag", stale},
+	"skip-snapshot":  {"replay/rerun.go", "edits.Snapshot = r.record.Snapshot.At", "", "lost-lock", unisolated},
+	// The batches race with no fault, so these two have the mildest.
+	"commit-batch":  {"replay/write.go", "statements > 1 && changes != statements:", "statements < 0:", "reload", unisolated},
+	"wrap-batch":    {"protocol/command/replay.go", "r.write.statements == 1 || r.namesEachDocument()", "true", "reload", unisolated},
+	"resume-behind": {"replay/cursor.go", "reply.OperationTime >= r.told.seen", "true", "lag-and-kill", lost},
 }
 
 func plantNames() string { return strings.Join(slices.Sorted(maps.Keys(plants)), ", ") }
+
+// apply returns the path of the plant's file, and its source with the fault.
+func (p plant) apply(root string) (path, faulty string, err error) {
+	path = filepath.Join(root, "internal", p.file)
+	source, err := os.ReadFile(path)
+	if err != nil {
+		return "", "", err
+	}
+	if n := strings.Count(string(source), p.old); n != 1 {
+		return "", "", fmt.Errorf("%s has %q %d times, not once: plant the fault elsewhere", p.file, p.old, n)
+	}
+	return path, strings.Replace(string(source), p.old, p.new, 1), nil
+}
 
 // build makes the faulty proxy in dir, and leaves the source as it is.
 func (p plant) build(ctx context.Context, dir string) (string, error) {
@@ -39,18 +57,13 @@ func (p plant) build(ctx context.Context, dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	original := filepath.Join(root, "internal", p.file)
-	source, err := os.ReadFile(original)
+	original, faulty, err := p.apply(root)
 	if err != nil {
 		return "", err
 	}
-	before, after, found := strings.Cut(string(source), p.old)
-	if !found {
-		return "", fmt.Errorf("%s no longer has %q: plant the fault elsewhere", p.file, p.old)
-	}
 	planted, overlay, binary := filepath.Join(dir, "planted.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "mongoroute")
 	replacement, err := json.Marshal(map[string]any{"Replace": map[string]string{original: planted}})
-	if err := errors.Join(err, os.WriteFile(planted, []byte(before+p.new+after), 0o600), os.WriteFile(overlay, replacement, 0o600)); err != nil {
+	if err := errors.Join(err, os.WriteFile(planted, []byte(faulty), 0o600), os.WriteFile(overlay, replacement, 0o600)); err != nil {
 		return "", err
 	}
 	build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-overlay", overlay, "-o", binary, "./cmd/mongoroute")
