@@ -21,7 +21,8 @@ func check(h *history, s state) []violation {
 func checkLedger(h *history, s state) {
 	ran := map[string]int{}
 	for _, e := range s.ledger {
-		if ran[e.ID] = e.N; e.N > 1 {
+		ran[e.ID] = e.N
+		if e.N > 1 {
 			h.violate(repeated, "%s ran %d times", e.ID, e.N)
 		}
 	}

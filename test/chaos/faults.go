@@ -173,7 +173,8 @@ func (s *faultEnv) holdBack(ctx context.Context, failPoint string, then func(pri
 		return err
 	}
 	_ = other.Admin(ctx, mongotest.Doc("replSetSyncFrom", primary.Address)) // it may copy from there already
-	if err = s.load.Advance(); err == nil {
+	err = s.load.Advance()
+	if err == nil {
 		err = then(primary, other)
 	}
 	return errors.Join(err, behind.FailPoint(ctx, failPoint, "off", nil))

@@ -42,7 +42,8 @@ var addOne = object{"$inc": object{"n": 1}}
 func insert(ctx context.Context, w *worker) error {
 	id := w.newName()
 	err := w.driver.insert(ctx, ledger, object{"_id": id, "n": 1})
-	if w.history.recordOutcome(id, outcomeOf(err)); isDuplicate(err) {
+	w.history.recordOutcome(id, outcomeOf(err))
+	if isDuplicate(err) {
 		w.history.violate(repeated, "the only insert of %s met a duplicate", id)
 	}
 	return err
@@ -54,7 +55,8 @@ func incrementMany(ctx context.Context, w *worker) error { return w.addOne(ctx, 
 func (w *worker) addOne(ctx context.Context, multi bool) error {
 	id := w.newName()
 	upserted, err := w.driver.update(ctx, ledger, id, addOne, multi)
-	switch w.history.recordOutcome(id, outcomeOf(err)); {
+	w.history.recordOutcome(id, outcomeOf(err))
+	switch {
 	case err != nil, upserted == id:
 	case upserted == nil: // the reply is to a second run, or to another client
 		w.history.violate(misreported, "the upsert of %s was said to have made no document", id)
@@ -67,7 +69,8 @@ func (w *worker) addOne(ctx context.Context, multi bool) error {
 func modify(ctx context.Context, w *worker) error {
 	id := w.newName()
 	after, err := w.driver.modify(ctx, ledger, id, addOne)
-	if w.history.recordOutcome(id, outcomeOf(err)); err == nil && after.ID != id {
+	w.history.recordOutcome(id, outcomeOf(err))
+	if err == nil && after.ID != id {
 		w.history.violate(misdirected, "findAndModify of %s returned %q", id, after.ID)
 	}
 	return err

@@ -41,7 +41,8 @@ func transferUnderLock(ctx context.Context, w *worker) error {
 // lostLock has another transfer take the lock and commit, between an election and the holder's replay.
 func lostLock(ctx context.Context, x *scripted) error {
 	held, err := x.lock(ctx)
-	if err = errors.Join(err, stepDown(ctx, x.faultEnv)); err != nil {
+	err = errors.Join(err, stepDown(ctx, x.faultEnv))
+	if err != nil {
 		return err
 	}
 	other := x.newTransfer()

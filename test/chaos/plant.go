@@ -27,13 +27,13 @@ var plants = map[string]plant{
 	"send-twice":     {"forward/number.go", "edits.Number = n.number\n", "", "lose-replies", repeated},
 	"skip-digest":    {"replay/rerun.go", "digestOf(reply) != s.reply {", "digestOf(reply) != s.reply && false {", "changed-reply", lost},
 	"drop-statement": {"replay/rerun.go", "r := &Rerun{", "record.Statements = record.Statements[:max(len(record.Statements)-1, 0)]\nr := &Rerun{", "second-election", lost},
-	"commit-twice":   {"replay/write.go", "\tcase reply.OK:\n", "\tcase result.Majority:\nw.Again = true\nreturn script.Step{}\ncase reply.OK:\n", "commit-error", repeated},
+	"commit-twice":   {"replay/write.go", "w.Repeated = result.Majority\n", "if result.Majority {\nw.Again = true\nreturn script.Step{}\n}\n", "commit-error", repeated},
 	"read-stale":     {"forward/fresh.go", "f.want, f.guarded = memory.Written.Get(), true", "", "lag", stale},
 	"skip-snapshot":  {"replay/rerun.go", "edits.Snapshot = r.record.Snapshot.At", "", "lost-lock", unisolated},
 	// The batches race with no fault, so these two have the mildest.
 	"commit-batch":  {"replay/write.go", "statements > 1 && changes != statements:", "statements < 0:", "reload", unisolated},
 	"wrap-batch":    {"protocol/command/replay.go", "r.write.statements == 1 || r.namesEachDocument()", "true", "reload", unisolated},
-	"resume-behind": {"replay/cursor.go", "reply.OperationTime >= r.told.seen", "true", "lag-and-kill", lost},
+	"resume-behind": {"replay/cursor.go", "q.seen = max(q.seen, reply.OperationTime)", "", "lag-and-kill", lost},
 }
 
 func plantNames() string { return strings.Join(slices.Sorted(maps.Keys(plants)), ", ") }

@@ -62,7 +62,8 @@ func (x *scripted) send(ctx context.Context, proxy *mongotest.Proxy, db string, 
 		return nil, err
 	}
 	conn, err := x.connect(context.WithoutCancel(ctx), proxy)
-	if x.unsent = x.unsent || err != nil; err != nil {
+	x.unsent = x.unsent || err != nil
+	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
@@ -173,7 +174,8 @@ func changedReply(ctx context.Context, x *scripted) error {
 	}
 	reply, err := x.send(ctx, x.proxy, database, "findAndModify", accounts, "query", object{"_id": x.from},
 		"update", bson.A{object{"$set": object{"n": object{"$toLong": "$$NOW"}}}}, "new", true)
-	if err = errors.Join(err, stepDown(ctx, x.faultEnv)); err != nil {
+	err = errors.Join(err, stepDown(ctx, x.faultEnv))
+	if err != nil {
 		return err
 	}
 	x.change(ctx, x.proxy, accounts, x.from, object{"$inc": object{"n": x.balance - 1 - reply.Lookup("value", "n").AsInt64()}})
@@ -185,7 +187,8 @@ func changedReply(ctx context.Context, x *scripted) error {
 func secondElection(ctx context.Context, x *scripted) error {
 	err := x.read(ctx, slowRead)
 	x.debit(ctx)
-	if err = errors.Join(err, stepDown(ctx, x.faultEnv)); err != nil {
+	err = errors.Join(err, stepDown(ctx, x.faultEnv))
+	if err != nil {
 		return err
 	}
 	err = x.during(ctx, func() { x.credit(ctx, x.proxy) }, func() error { return stepDown(ctx, x.faultEnv) })
@@ -206,7 +209,8 @@ func delayedCommit(ctx context.Context, x *scripted) error {
 	defer release()
 	x.timeOut(ctx)
 	x.relays[home].HangUp() // or the repeat could take an idle connection, and be delayed too
-	if err = errors.Join(err, stepDown(ctx, x.faultEnv), x.set.StepUp(ctx, home)); err != nil {
+	err = errors.Join(err, stepDown(ctx, x.faultEnv), x.set.StepUp(ctx, home))
+	if err != nil {
 		return err
 	}
 	return x.during(ctx, func() { x.commit(ctx, x.proxy) }, func() error { release(); return nil })
@@ -215,7 +219,8 @@ func delayedCommit(ctx context.Context, x *scripted) error {
 // repeatedCommit loses a commit or its reply. Its client repeats it on both instances, with or without an election between.
 func repeatedCommit(ctx context.Context, x *scripted) error {
 	home, err := x.set.Primary(ctx)
-	if err = errors.Join(err, x.read(ctx, 0)); err != nil {
+	err = errors.Join(err, x.read(ctx, 0))
+	if err != nil {
 		return err
 	}
 	x.debit(ctx)
@@ -226,7 +231,8 @@ func repeatedCommit(ctx context.Context, x *scripted) error {
 	} else {
 		x.relays[home].Mute()
 	}
-	if x.timeOut(ctx); x.random.IntN(2) == 0 {
+	x.timeOut(ctx)
+	if x.random.IntN(2) == 0 {
 		err = stepDown(ctx, x.faultEnv)
 	}
 	release()

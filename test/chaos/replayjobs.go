@@ -76,7 +76,8 @@ func (w *worker) runByHand(ctx context.Context, id string, statements []statemen
 		}
 		time.Sleep(thinkTime)
 	}
-	if err = session.CommitTransaction(ctx); !isTransient(err) {
+	err = session.CommitTransaction(ctx)
+	if !isTransient(err) {
 		w.history.recordOutcome(id, outcomeOfCommit(err))
 	}
 	return err
@@ -123,7 +124,8 @@ func countAll(ctx context.Context, w *worker) error {
 	n, err := w.driver.updateAll(ctx, counters, t.group, addOne)
 	switch outcomeOf(err) {
 	case applied:
-		if t.acknowledged++; n != groupSize {
+		t.acknowledged++
+		if n != groupSize {
 			w.history.violate(misreported, "an update of %s counted %d documents", t.group, n)
 		}
 	case unknown:

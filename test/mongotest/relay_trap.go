@@ -120,7 +120,8 @@ func (w *replies) Write(data []byte) (int, error) {
 		return w.link.client.Write(data)
 	}
 	n, err := w.link.client.Write(data[:min(len(data), t.pass-w.passed)])
-	if w.passed += n; err == nil && w.passed < t.pass {
+	w.passed += n
+	if err == nil && w.passed < t.pass {
 		return n, nil
 	}
 	w.link.close()

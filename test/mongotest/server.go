@@ -112,7 +112,8 @@ func newServer(db MongoDB, program string, options Options) (*Server, error) {
 		return err
 	}
 	if options.Relayed {
-		if s.Relay, err = StartRelay(context.Background(), p.port.Address); err != nil {
+		s.Relay, err = StartRelay(context.Background(), p.port.Address)
+		if err != nil {
 			return nil, errors.Join(err, p.release())
 		}
 		s.Address = s.Relay.Address

@@ -93,7 +93,8 @@ func (c *Sharded) Spread(ctx context.Context, database, collection string) error
 }
 
 func (c *Sharded) startRouters(ctx context.Context, options ShardedOptions) (err error) {
-	if c.config, err = StartReplicaSet(ctx, options.set("config", "--configsvr")); err != nil {
+	c.config, err = StartReplicaSet(ctx, options.set("config", "--configsvr"))
+	if err != nil {
 		return err
 	}
 	return together(len(c.Mongos), func(i int) (err error) {
