@@ -21,7 +21,7 @@ type Relay struct {
 	running  sync.WaitGroup
 	closing  chan struct{}
 
-	accepted, sent atomic.Int64
+	accepted, sent, roundTrip atomic.Int64
 
 	mu     sync.Mutex
 	links  map[*link]struct{}
@@ -138,6 +138,9 @@ func (r *Relay) serve(client net.Conn) {
 	if err != nil {
 		_ = client.Close()
 		return
+	}
+	if roundTrip := time.Duration(r.roundTrip.Load()); roundTrip != 0 {
+		server = newDistant(server, roundTrip, &r.running)
 	}
 	l := &link{rewrite: r.rewrite.Load(), client: client, server: server}
 	defer l.close()
