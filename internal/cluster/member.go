@@ -30,7 +30,7 @@ func newMember(d *Deployment, address string) *Member {
 
 func poolLimits(o *uri.Options, c *config.Cluster) pool.Limits {
 	limits := pool.Limits{Min: o.MinPoolSize, Connecting: o.MaxConnecting, MaxIdle: o.MaxIdleTime, Total: c.Pool.MaxConnections, Adaptive: c.Pool.Adaptive}
-	limits.Max[pool.Ordinary] = o.MaxPoolSize
+	limits.Max[pool.Ordinary], limits.MaxGrows, limits.ConnectingGrows = o.MaxPoolSize, !o.SetsMaxPoolSize(), !o.SetsMaxConnecting()
 	limits.Max[pool.LongWait], limits.Stalled = c.Pool.LongWaits, c.Pool.LongWaits
 	limits.Max[pool.Reserve], limits.Max[pool.Control] = c.Pool.Reserve, c.Pool.Reserve
 	return limits

@@ -34,6 +34,8 @@ type member struct {
 	comeback    route.Comeback
 	trustedAt   time.Duration // when the pause after its comeback ends
 	pace        reads.Pace
+	roundTrip   time.Duration // its monitor's average, or 0
+	fastest     time.Duration // of the replies since the last sweep, or 0
 	catchUps    [reads.Levels]catchUp
 	replies     uint64          // of any kind, so far
 	aliveCheck  transport.Timer // nil unless one is due for the reads that queue
@@ -57,7 +59,17 @@ func (m *member) observe(s *sdam.Server) {
 	if cameBack {
 		m.trustedAt = now + route.ComebackPause
 	}
+	m.roundTrip = s.RTT
+	m.reportDistance()
 	m.Pool.Sync(m.router.index, s.Pool.Generation, s.Pool.Ready && s.Type.DataBearing())
+}
+
+// reportDistance never goes by replies alone, which may all be slow ones.
+func (m *member) reportDistance() {
+	if m.roundTrip != 0 {
+		m.Pool.ObserveRoundTrip(earliest(m.roundTrip, m.fastest), m.router.loop.Now())
+	}
+	m.fastest = 0
 }
 
 // Load counts the loop's requests for a server.
@@ -70,6 +82,7 @@ func (rt *Router) sweepMember(m *member) {
 	if !rt.view.Config.Auth.ClientsLogIn() {
 		m.Pool.Shard(rt.index, rt.cluster.Anonymous) // so that minPoolSize applies before the first request
 	}
+	m.reportDistance()
 	m.Pool.Sweep(rt.index)
 	m.pace.Tick(rt.loop.Now(), rt.view.Config.Reads.WarmUp)
 	if m.quietSweeps == 0 {

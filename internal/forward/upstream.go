@@ -115,6 +115,7 @@ func (u *upstream) Message(message buffer.Ref) {
 	}
 	r.member.quietSweeps = 0
 	r.member.replies++
+	r.member.fastest = earliest(r.member.fastest, u.router.loop.Now()-r.sentAt)
 	if reply.LoggedOut() && u.member.Deployment.CredentialOf(u.user) != nil {
 		u.loggedOut()
 		return

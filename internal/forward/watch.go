@@ -21,6 +21,8 @@ const (
 	// on there, as it does when a direct client leaves.
 	abandonedReadTime  = 50 * time.Millisecond
 	abandonedWriteTime = 250 * time.Millisecond
+	// It may also take as long as a new connection would, with TLS and a login.
+	roundTripsToConnect = 8
 	// After so long at a server, a request gives up its message if another is starved
 	// of memory. A direct client's driver has the only copy too.
 	shedAfter = 2 * time.Second
@@ -85,7 +87,7 @@ func (r *request) check(now, stallTime time.Duration) {
 	switch {
 	case r.fresh.shouldLeave(now):
 		r.fresh.leave()
-	case r.abandoned && age >= abandonedTime(r.history.Class) && !u.writing() && !r.rules.countsAtServer():
+	case r.abandoned && age >= abandonedTime(r.history.Class)+roundTripsToConnect*r.member.Pool.RoundTrip() && !u.writing() && !r.rules.countsAtServer():
 		u.interrupt(errClientGone)
 	case r.rules.overdue(now):
 		r.cancel(byTimeLimit, func(error) {})
@@ -97,7 +99,7 @@ func (r *request) check(now, stallTime time.Duration) {
 	case timeout != 0 && r.askedAt != 0 && now-r.askedAt >= timeout:
 		r.history.Spent = true // it would be as slow again
 		u.interrupt(errSocketTimeout)
-	case stallTime != 0 && age >= stallTime:
+	case stallTime != 0 && age >= stallTime+r.member.Pool.RoundTrip():
 		u.slot.Stall()
 	}
 }

@@ -50,6 +50,7 @@ func (m *Member) Allow(n int) {
 
 func (m *Member) applyLimits() {
 	limits := m.configured
+	limits.allowFor(m.distance.roundTrip())
 	if m.allowed != 0 && (limits.Total == 0 || m.allowed < limits.Total) {
 		limits.Total, limits.lowered = m.allowed, true
 	}

@@ -40,10 +40,14 @@ type governor struct {
 
 // observation is one period.
 type observation struct {
-	rate     float64 // reads a second
-	atServer float64 // on average
-	queued   bool    // some have waited for the limit
+	rate      float64 // reads a second
+	atServer  float64 // on average
+	queued    bool    // some have waited for the limit
+	roundTrip time.Duration
 }
+
+// onWire is how many of the reads at the server are only on their way there or back.
+func (o observation) onWire() float64 { return o.rate * o.roundTrip.Seconds() }
 
 func (o observation) slow(reads float64) bool { return reads > o.rate*slowRead.Seconds() }
 
@@ -79,13 +83,14 @@ func (g *governor) settle(o observation, least int) {
 	switch {
 	case g.limit != 0 && g.untilUp <= 0:
 		g.try(+1, 2*g.limit)
-	case g.untilDown <= 0 && (g.limit != 0 || o.atServer > o.rate*shortQueue.Seconds()):
+	case g.untilDown <= 0 && (g.limit != 0 || o.atServer-o.onWire() > o.rate*shortQueue.Seconds()):
 		g.tryFewer(o, least)
 	}
 }
 
 func (g *governor) tryFewer(o observation, least int) {
-	if fewer := max(int(o.atServer/2), int(o.rate*leastWork.Seconds()), least); float64(fewer) <= 0.75*o.atServer && !o.slow(float64(fewer)) {
+	fewer := max(int((o.atServer+o.onWire())/2), int(o.onWire()+o.rate*leastWork.Seconds()), least)
+	if float64(fewer) <= 0.75*o.atServer && !o.slow(float64(fewer)) {
 		g.try(-1, fewer)
 	}
 }

@@ -21,7 +21,7 @@ func (m model) run(g *governor, d time.Duration, random *rand.Rand) (served, atS
 			n = min(n, float64(g.limit))
 		}
 		served, atServer = served+min(n, m.cores)/min(m.clients, m.cores), atServer+n
-		g.step(observation{min(n, m.cores) / m.takes.Seconds() * (0.8 + 0.4*random.Float64()), n, n < m.clients}, leastReads)
+		g.step(observation{min(n, m.cores) / m.takes.Seconds() * (0.8 + 0.4*random.Float64()), n, n < m.clients, 0}, leastReads)
 	}
 	return served / periods, atServer / periods
 }
@@ -56,7 +56,7 @@ func TestTheGovernorFollowsEachChangeOfWorkWithinASecond(t *testing.T) {
 }
 
 func TestTheGovernorLetsGoOfReadsThatBlockOrAreSlow(t *testing.T) {
-	for name, o := range map[string]observation{"none ends": {0, 0, true}, "slow": {300, 8, true}, "none waits": {10_000, 5, false}} {
+	for name, o := range map[string]observation{"none ends": {0, 0, true, 0}, "slow": {300, 8, true, 0}, "none waits": {10_000, 5, false, 0}} {
 		g := governor{limit: leastReads, usual: 10_000, untilUp: shortRest}
 		if g.step(o, leastReads); g.limit != 0 {
 			t.Errorf("%s: the limit is %d", name, g.limit)

@@ -50,8 +50,11 @@ type Limits struct {
 	Connecting int        // for each user
 	MaxIdle    time.Duration
 	Adaptive   bool // see governor
+	// These let Max[Ordinary] and Connecting grow with the round trip.
+	MaxGrows, ConnectingGrows bool
 
-	lowered bool // Total is an allowance, which nobody has chosen
+	roundTrip time.Duration
+	lowered   bool // Total is an allowance, which nobody has chosen
 }
 
 // places returns the size of a lane. Long waits get a fifth more, on which those
@@ -76,11 +79,12 @@ var (
 type Member struct {
 	loops  []Loop
 	dial   func(*Conn) Link
-	limits atomic.Pointer[Limits] // configured, with Total lowered to allowed
+	limits atomic.Pointer[Limits] // configured, grown with the distance, and with Total lowered to allowed
 	local  []local
 
 	mu         sync.Mutex
 	configured Limits
+	distance   distance
 	allowed    int // 0 until Allow is called
 	pools      map[uint64]*pool
 	permits    [lanes]usage // of all users, the stalled too

@@ -45,7 +45,7 @@ func (m *Member) Adapt(now time.Duration) (soon bool) {
 	c, least := &m.reads, max(leastReads, leastReads*len(m.loops)/2)
 	if elapsed := now - c.since; elapsed >= Period {
 		// Whichever is less has none of the reads that a change of the limit has let in or out.
-		o := observation{float64(min(c.began, c.ended)) / elapsed.Seconds(), float64(c.seen) / float64(max(c.ended, 1)), c.queued}
+		o := observation{float64(min(c.began, c.ended)) / elapsed.Seconds(), float64(c.seen) / float64(max(c.ended, 1)), c.queued, m.RoundTrip()}
 		c.step(o, least)
 		if !m.limits.Load().Adaptive {
 			c.governor = governor{}

@@ -172,3 +172,6 @@ func (o *Options) has(option string) bool {
 
 // SetsMaxPoolSize reports whether maxPoolSize was written, and is not just the default.
 func (o *Options) SetsMaxPoolSize() bool { return o.has("maxPoolSize") }
+
+// SetsMaxConnecting is the same for maxConnecting.
+func (o *Options) SetsMaxConnecting() bool { return o.has("maxConnecting") }
