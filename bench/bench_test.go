@@ -7,6 +7,7 @@ import (
 	"encoding/xml"
 	"errors"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -105,6 +106,27 @@ func TestTalliesBecomeFigures(t *testing.T) {
 	for m, want := range (sample{rate: 50, throughput: 50, p50: 50, p99: 99, cpu: 10_000, busy: 50, wakeUps: 0.25, numbered: 50}) {
 		if got[m] != want {
 			t.Errorf("%s is %v, want %v", m.key, got[m], want)
+		}
+	}
+}
+
+func TestFindsThatWereGivenUpOrLateCountInThePercentilesOnly(t *testing.T) {
+	at := func(second int64) time.Time { return time.Unix(second, 0) }
+	got := must(countAttempts([]attempt{
+		{ended: at(2), took: time.Hour, answered: true},
+		{ended: at(4), took: time.Millisecond, answered: true},
+		{ended: at(4), took: time.Second},
+		{ended: at(6), took: 3 * time.Second, answered: true},
+	}, at(3), at(5)))
+	if want := (sample{rate: 0.5, p50: 1e6, p99: 3e6, givenUp: 1}); !maps.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestAFarServersP99MayBeOneRoundTripLonger(t *testing.T) {
+	for own, want := range map[float64]bool{110_000: true, 110_001: false} {
+		if v := at50ms.withinRoundTrip(p99).judge(map[string][]sample{"direct": {{p99: 60_000}}, "mongoroute": {{p99: own}}}); v.Met != want {
+			t.Errorf("%v µs: got %+v", own, v)
 		}
 	}
 }

@@ -19,6 +19,8 @@ import (
 // replyTimeout is how long a connection or a last reply may take before the round fails.
 const replyTimeout = time.Minute
 
+const application = "mongoroute-bench"
+
 // client sends one request at a time. Once its buffer has grown, an exchange allocates nothing.
 type client struct {
 	conn     net.Conn
@@ -39,7 +41,14 @@ type tally struct {
 
 // connect opens a connection as a driver does, and returns the reply to its handshake.
 func connect(ctx context.Context, address string) (net.Conn, bsoncore.Document, error) {
-	return connectOver(ctx, address, func(conn net.Conn) net.Conn { return conn })
+	return connectNamed(application)(ctx, address)
+}
+
+// connectNamed makes plain connections of the application with that name.
+func connectNamed(name string) connector {
+	return func(ctx context.Context, address string) (net.Conn, bsoncore.Document, error) {
+		return connectOver(ctx, address, name, func(conn net.Conn) net.Conn { return conn })
+	}
 }
 
 // connector takes the place of connect for an upstream that demands more.
@@ -52,7 +61,7 @@ func (c connector) orPlain() connector {
 	return c
 }
 
-func connectOver(ctx context.Context, address string, layer func(net.Conn) net.Conn) (net.Conn, bsoncore.Document, error) {
+func connectOver(ctx context.Context, address, name string, layer func(net.Conn) net.Conn) (net.Conn, bsoncore.Document, error) {
 	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
@@ -62,7 +71,7 @@ func connectOver(ctx context.Context, address string, layer func(net.Conn) net.C
 	// Closing leaves no TIME_WAIT, or a few rounds of 15,000 would use up the ports.
 	lingerErr := conn.(*net.TCPConn).SetLinger(0)
 	conn = layer(conn)
-	hello, err := wire.NewConn(conn).Command(ctx, wire.Handshake("mongoroute-bench"))
+	hello, err := wire.NewConn(conn).Command(ctx, wire.Handshake(name))
 	if err == nil {
 		err = errors.Join(lingerErr, wire.Check(hello), conn.SetDeadline(time.Time{}))
 	}

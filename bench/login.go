@@ -29,15 +29,17 @@ func startLoginMongod(ctx context.Context, _ *rig) (*upstream, error) {
 }
 
 func startWithUsers(ctx context.Context, users int, authority *mongotest.Authority) (*upstream, error) {
-	set, err := mongotest.StartReplicaSet(ctx, mongotest.ReplicaSetOptions{
-		Options: mongotest.Options{Args: quiet, Security: mongotest.Security{Login: true, TLS: authority}},
-		Members: make([]mongotest.Member, 1),
-	})
+	return startWithLogins(ctx, users, mongotest.Options{Security: mongotest.Security{TLS: authority}})
+}
+
+func startWithLogins(ctx context.Context, users int, options mongotest.Options) (*upstream, error) {
+	options.Args, options.Security.Login = quiet, true
+	set, err := mongotest.StartReplicaSet(ctx, mongotest.ReplicaSetOptions{Options: options, Members: make([]mongotest.Member, 1)})
 	if err != nil {
 		return nil, err
 	}
 	u := realUpstream(set, set.Close)
-	u.beforeLogin = connectTrusting(authority)
+	u.beforeLogin = connectTrusting(options.Security.TLS)
 	for i := 0; i < users && err == nil; i++ {
 		name := auth.Name{DB: database, User: fmt.Sprint("reader", i)}
 		u.readers = append(u.readers, auth.NewPassword(name, readerPassword, auth.SHA256.String()))
@@ -82,9 +84,11 @@ func connectTransient(ctx context.Context, address string, logIn connector) (net
 }
 
 // connectAs makes connections that are logged in as one of the readers.
-func (u *upstream) connectAs(reader int) connector {
+func (u *upstream) connectAs(reader int) connector { return u.logInOver(u.beforeLogin, reader) }
+
+func (u *upstream) logInOver(open connector, reader int) connector {
 	return func(ctx context.Context, address string) (net.Conn, bsoncore.Document, error) {
-		conn, hello, err := u.beforeLogin(ctx, address)
+		conn, hello, err := open(ctx, address)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -95,7 +95,7 @@ func (t target) judge(samples map[string][]sample) verdict {
 	if t.against != "" {
 		ratios := make([]float64, len(own))
 		for i := range own {
-			ratios[i] = (own[i] - (samples[t.of][i][t.hop] - samples[t.against][i][t.hop])) / other[i]
+			ratios[i] = (own[i] - micros(t.margin) - (samples[t.of][i][t.hop] - samples[t.against][i][t.hop])) / other[i]
 		}
 		v.Measured = figureOf(ratios, "times") // round by round, since the machine's own speed drifts
 	}
@@ -114,6 +114,9 @@ func (t target) String() string {
 	text := fmt.Sprintf("%s: %s %s %.3g times that of %s", t.of, t.metric.label, bound, t.limit, t.against)
 	if t.hop != (metric{}) {
 		text += ", plus the hop"
+	}
+	if t.margin > 0 {
+		text += fmt.Sprint(", plus ", t.margin)
 	}
 	return text
 }

@@ -100,6 +100,8 @@ type target struct {
 	floor       bool // the limit is the least allowed, not the most
 	// hop, if set, is a metric whose difference between the two is allowed on top.
 	hop metric
+	// margin is allowed on top too, for a metric in microseconds.
+	margin time.Duration
 }
 
 func atMost(ratio float64, m metric, against contender) target {

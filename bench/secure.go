@@ -55,7 +55,7 @@ func connectTrusting(authority *mongotest.Authority) connector {
 	}
 	config := authority.ClientConfig()
 	return func(ctx context.Context, address string) (net.Conn, bsoncore.Document, error) {
-		return connectOver(ctx, address, func(conn net.Conn) net.Conn { return tls.Client(conn, config) })
+		return connectOver(ctx, address, application, func(conn net.Conn) net.Conn { return tls.Client(conn, config) })
 	}
 }
 

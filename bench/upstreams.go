@@ -32,6 +32,7 @@ type upstream struct {
 	connect     connector             // nil for plain connections
 	beforeLogin connector             // if it demands logins
 	readers     []auth.Credential     // of the users, if it demands logins
+	accepted    int                   // by the relay of a far server, before this round
 	tls         tlsFiles
 	close       func() error
 }
@@ -125,9 +126,12 @@ func (u *upstream) readClusterTime(ctx context.Context) error {
 // settle keeps one round's leftovers from the next: writes that the secondaries
 // have yet to apply, and thousands of connections whose threads have yet to end.
 func (u *upstream) settle(ctx context.Context) error {
-	const few = 500 // above what a mongos keeps open
 	if u.mongod == nil {
 		return nil
+	}
+	few := int64(500) // above what a mongos keeps open
+	if relay := u.mongod.Relay; relay != nil {
+		few, u.accepted = 10, relay.Accepted()
 	}
 	if u.steady {
 		write := mongotest.Doc("insert", "rounds", "documents", []struct{}{{}}, "writeConcern", mongotest.Doc("w", len(u.set.Members())))
