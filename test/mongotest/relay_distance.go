@@ -22,6 +22,7 @@ type distant struct {
 	in, out chan piece
 	unread  []byte
 	closed  chan struct{}
+	ends    time.Time // when the peer hears of the close; set before closed is closed
 	close   func()
 }
 
@@ -34,6 +35,7 @@ func newDistant(conn net.Conn, roundTrip time.Duration, running *sync.WaitGroup)
 	d := &distant{Conn: conn, oneWay: roundTrip / 2, opens: time.Now().Add(roundTrip),
 		in: make(chan piece, inFlight), out: make(chan piece, inFlight), closed: make(chan struct{})}
 	d.close = sync.OnceFunc(func() {
+		d.ends = time.Now().Add(d.oneWay)
 		close(d.closed)
 		_ = conn.SetWriteDeadline(time.Now().Add(2*roundTrip + time.Second)) // its peer may never read the rest
 	})
@@ -43,6 +45,11 @@ func newDistant(conn net.Conn, roundTrip time.Duration, running *sync.WaitGroup)
 }
 
 func (d *distant) queue(to chan<- piece, data []byte) bool {
+	select {
+	case <-d.closed:
+		return false // the select below could choose either case
+	default:
+	}
 	leaves := time.Now()
 	if leaves.Before(d.opens) {
 		leaves = d.opens
@@ -76,7 +83,7 @@ func (d *distant) send() {
 		case p = <-d.out:
 		case <-d.closed:
 			if len(d.out) == 0 {
-				time.Sleep(d.oneWay)
+				time.Sleep(time.Until(d.ends))
 				return
 			}
 			continue
