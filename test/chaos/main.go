@@ -32,6 +32,7 @@ type settings struct {
 	only   string
 	plant  string
 	replay bool
+	delay  time.Duration
 }
 
 func main() {
@@ -40,6 +41,7 @@ func main() {
 	flag.IntVar(&s.faults, "faults", 200, "how many faults to cause")
 	flag.StringVar(&s.only, "only", "", "cause only these `kinds`, with commas between them: "+strings.Join(faultNames(allFaults), ", "))
 	flag.BoolVar(&s.replay, "replay", true, "turn replay on, and add the work and the faults that try it")
+	flag.DurationVar(&s.delay, "delay", 2*time.Millisecond, "the round trip between the proxy and the members; 0 adds none")
 	flag.StringVar(&s.plant, "plant", "", "test the checks: run a proxy that is built with this `fault`, and fail unless they notice: "+plantNames())
 	flag.Parse()
 	topology.SupportedWireVersions.Min = wireVersion42 // the driver refuses that server, but sends the workers' commands in a form that it takes
@@ -58,11 +60,14 @@ func run(ctx context.Context, s settings, out io.Writer) (err error) {
 	} else if s.plant != "" {
 		return fmt.Errorf("there is no plant %q; there are %s", s.plant, plantNames())
 	}
+	if s.delay < 0 {
+		return errors.New("-delay must not be below zero")
+	}
 	schedule, err := newSchedule(s)
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "seed %d: starting a replica set with logins and TLS\n", s.seed)
+	fmt.Fprintf(out, "seed %d: starting a replica set with logins and TLS, %v from the proxy\n", s.seed, s.delay)
 	r, err := startRig(ctx, s)
 	if err != nil {
 		return err

@@ -25,7 +25,7 @@ const (
 var users = []string{"first", "second"}
 
 // rig is: drivers, a relay, the proxy, a relay for each member, the replica set.
-// The members reach each other directly, so a relay's faults hit only the proxy.
+// The members reach each other directly, so a relay's delay and faults hit only the proxy.
 type rig struct {
 	dir       string
 	authority *mongotest.Authority
@@ -74,6 +74,7 @@ func (r *rig) startSet(ctx context.Context) (err error) {
 		if r.relays[member], err = mongotest.StartRelay(ctx, member.Address); err != nil {
 			return err
 		}
+		r.relays[member].SetRoundTrip(r.delay)
 		r.opened = append(r.opened, r.relays[member])
 	}
 	return r.createUsers(ctx)
