@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/escape"
 )
 
 // logBurst is how many lines with one message are written each second before
@@ -21,7 +22,7 @@ func levelOf(settings config.Log) zapcore.Level {
 
 // newLogger follows level as it changes. At debug, no line is left out.
 func newLogger(level zap.AtomicLevel, format string, out io.Writer) *zap.Logger {
-	sink := zapcore.Lock(zapcore.AddSync(out))
+	sink := zapcore.Lock(zapcore.AddSync(escape.JSONWriter{To: out})) // both formats write fields as JSON
 	core := func(debug bool) zapcore.Core {
 		return zapcore.NewCore(newEncoder(format), sink, zap.LevelEnablerFunc(func(of zapcore.Level) bool {
 			least := level.Level()

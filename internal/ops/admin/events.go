@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mongoroute/mongoroute/internal/escape"
 	"github.com/mongoroute/mongoroute/internal/ops/topolog"
 	"github.com/mongoroute/mongoroute/sdam"
 )
@@ -73,7 +74,7 @@ func (h *events) publish(cluster string, e sdam.Event) {
 		return
 	}
 	data, _ := json.Marshal(describe(cluster, e)) // every field can be encoded
-	frame := fmt.Sprintf("data: %s\n\n", data)
+	frame := fmt.Sprintf("data: %s\n\n", escape.JSON(data))
 	for s := range h.streams {
 		if heartbeat && !s.heartbeats && e.Missed == 0 {
 			continue

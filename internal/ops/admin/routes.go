@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mongoroute/mongoroute/internal/escape"
 	"github.com/mongoroute/mongoroute/internal/ops/switchover"
 	"github.com/mongoroute/mongoroute/proxy"
 )
@@ -94,7 +95,7 @@ func only(method string, next http.Handler) http.HandlerFunc {
 func reply(w http.ResponseWriter, code int, body any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
-	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has left
+	_ = json.NewEncoder(escape.JSONWriter{To: w}).Encode(body) // it fails only if the client has left
 }
 
 func refuse(w http.ResponseWriter, code int, why string) { reply(w, code, failure{why}) }

@@ -9,12 +9,13 @@ import (
 	"text/tabwriter"
 	"unicode"
 
+	"github.com/mongoroute/mongoroute/internal/escape"
 	"github.com/mongoroute/mongoroute/internal/ops/topolog"
 )
 
 // WriteJSON writes the report for a program.
 func (r *Report) WriteJSON(w io.Writer) error {
-	encoder := json.NewEncoder(w)
+	encoder := json.NewEncoder(escape.JSONWriter{To: w})
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(r)

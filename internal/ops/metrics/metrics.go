@@ -7,12 +7,12 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/mongoroute/mongoroute/internal/escape"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/sdam"
 )
@@ -72,9 +72,9 @@ type scope struct {
 	labels []string
 }
 
-// with makes the value valid UTF-8, since a member's address is whatever a server said.
+// with escapes the value, since a member's address is whatever a server said.
 func (s scope) with(label string) scope {
-	return scope{s.out, append(slices.Clip(s.labels), strings.ToValidUTF8(label, "?"))}
+	return scope{s.out, append(slices.Clip(s.labels), escape.Text(label))}
 }
 
 func (s scope) put(f *family, value float64) {
@@ -130,7 +130,7 @@ func (s scope) totals(c *status.Cluster) {
 func (s scope) byName(totals []status.Total, requests, errors, seconds *family) {
 	sums := map[string]status.Total{}
 	for _, t := range totals {
-		label := strings.ToValidUTF8(cmp.Or(t.Name, "(none)"), "?")
+		label := escape.Text(cmp.Or(t.Name, "(none)"))
 		if t.Others {
 			label = status.Others
 		}
