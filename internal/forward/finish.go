@@ -77,7 +77,12 @@ func (r *request) fail(code command.Code, cause string) {
 
 // reject ends the request with an error of the proxy's.
 func (r *request) reject(err *command.Error) {
-	r.obey(r.work.Failed(err))
+	verdict := r.work.Failed(err)
+	r.obey(verdict)
+	if verdict.HangUp != nil {
+		r.client.closeAfterReply(verdict.HangUp)
+		r.abandoned = true
+	}
 	if r.cmd.Unacknowledged() && r.client != nil {
 		r.client.log().Warn("gave up on a write whose client asked for no reply", zap.Error(err))
 	}

@@ -53,6 +53,8 @@ type Verdict struct {
 	// These hold whatever the action is.
 	Chores []Chore
 	Tally  replay.Tally
+	// HangUp is why the client must be closed with no reply, or nil. Only Work.Failed sets it.
+	HangUp error
 }
 
 func refuse(err *command.Error) Verdict { return Verdict{Action: Refuse, Error: err} }

@@ -36,6 +36,12 @@ func (t *table[K, V]) update(key K, change func(*V) *V) *V {
 	s := t.lock(key)
 	defer s.Unlock()
 	value := change(s.entries[key])
+	s.put(key, value)
+	return value
+}
+
+// put is called under the stripe's lock.
+func (s *stripe[K, V]) put(key K, value *V) {
 	switch {
 	case value == nil:
 		delete(s.entries, key)
@@ -44,7 +50,6 @@ func (t *table[K, V]) update(key K, change func(*V) *V) *V {
 	default:
 		s.entries[key] = value
 	}
-	return value
 }
 
 // all yields every entry, under its stripe's lock.

@@ -22,6 +22,7 @@ type Tables struct {
 	cursors      table[int64, Cursor]
 	transactions table[route.SessionKey, Transaction]
 	numbers      route.Numbers
+	dead         deadCounts
 	budget       atomic.Int64 // the bytes that the logs keep
 	next         int          // the stripe that Expire visits next
 }
@@ -43,6 +44,9 @@ func (t *Tables) Expire(now, cursorTimeout, transactionTimeout time.Duration) {
 		t.next = (t.next + 1) % stripes
 		t.cursors.stripes[t.next].drop(func(c *Cursor) bool { return c.expire(now, cursorTimeout) })
 		t.transactions.stripes[t.next].drop(func(x *Transaction) bool { return x.expire(now, transactionTimeout) })
+	}
+	if t.next == 0 {
+		t.dead.swept()
 	}
 }
 

@@ -53,6 +53,12 @@ type Transaction struct {
 	mu    sync.Mutex
 	state State
 	used  time.Duration
+	// requests counts those that have joined it and not left.
+	requests int
+	// confirmed says that a server has run one of its statements, and so keeps a session for it too.
+	confirmed bool
+	// counted is where it counts against maxUnconfirmedDead, or nil.
+	counted *deadCounts
 	// home is where it was last begun. Only a primary has an election.
 	home          replay.Primary
 	cause         *command.Error  // the answer while it is Rejected or Dead
@@ -113,6 +119,10 @@ func (t *Transaction) kill(cause *command.Error, servers *sdam.Description) Verd
 		return Verdict{}
 	}
 	t.state = Dead
+	return t.abort(servers)
+}
+
+func (t *Transaction) abort(servers *sdam.Description) Verdict {
 	abort := &Abort{User: t.client.User, Mongos: t.home.Election.IsZero(), Command: command.AbortTransaction(t.number, t.api)}
 	if servers.Type == sdam.Sharded {
 		abort.Server = t.home.Address
@@ -255,6 +265,7 @@ func (t *Transaction) replied(w *Work, reply *command.Reply, outcome route.Outco
 
 // continued follows a statement that has left the transaction open, also one that another instance has begun.
 func (t *Transaction) continued(w *Work, reply *command.Reply, from *sdam.Server) Verdict {
+	t.confirmed = true
 	if t.state <= Ended {
 		t.state, t.home = Open, replay.PrimaryOf(from)
 	}
@@ -276,6 +287,9 @@ func (t *Transaction) failed(w *Work, cause *command.Error) Verdict {
 	}
 	if t.state == Unsent && !w.cmd.StartsTransaction { // it may have begun through another instance
 		t.state = Ended
+	}
+	if !t.confirmed && (t.state == Ended || t.state == Foreign) {
+		return t.killUnconfirmed(w, cause)
 	}
 	return t.kill(cause, w.cluster.Servers)
 }
@@ -350,6 +364,6 @@ func (t *Transaction) expire(now, timeout time.Duration) (expired bool) {
 	if now-t.used < timeout {
 		return false
 	}
-	t.unprotect(replay.Over)
+	t.forget()
 	return true
 }

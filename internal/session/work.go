@@ -85,20 +85,26 @@ func (w *Work) join() *Transaction {
 		return w.transaction
 	}
 	number := command.Number{Session: w.cmd.Session, Transaction: w.cmd.TxnNumber}
-	latest := w.tables.transactions.update(w.key(), func(t *Transaction) *Transaction {
-		if t != nil && t.number.Transaction >= number.Transaction {
-			return t
-		}
-		if t != nil {
-			t.killed()
-		}
-		return &Transaction{number: number, client: w.client, id: w.serial, began: w.arrived, used: w.arrived, api: w.cmd.APIFields(), state: w.firstState()}
-	})
-	w.transaction = nil
-	if latest.number == number {
-		w.transaction = latest
+	key := w.key()
+	s := w.tables.transactions.lock(key)
+	defer s.Unlock()
+	t := s.entries[key]
+	switch {
+	case t == nil:
+		makeRoom(s)
+	case t.number.Transaction < number.Transaction:
+		t.replaced()
+		t = nil
+	case t.number != number:
+		w.hold(nil)
+		return nil
 	}
-	return w.transaction
+	if t == nil {
+		t = &Transaction{number: number, client: w.client, id: w.serial, began: w.arrived, used: w.arrived, api: w.cmd.APIFields(), state: w.firstState()}
+		s.put(key, t)
+	}
+	w.hold(t)
+	return t
 }
 
 func (w *Work) firstState() State {
@@ -144,6 +150,7 @@ func (w *Work) Aliased() bool { return w.serverCursor != 0 }
 // Admit is the first event of a client's request that no rule has stopped.
 func (w *Work) Admit() Verdict {
 	if w.tables != w.cluster.Tables { // the cluster has moved while the request waited
+		w.hold(nil)
 		*w = Work{Traits: w.Traits, cluster: w.cluster, tables: w.cluster.Tables, client: w.client, serial: w.serial, arrived: w.arrived,
 			cmd: w.cmd, message: w.message, history: w.history, joins: w.joins}
 	}
@@ -428,6 +435,7 @@ func (w *Work) Unprotect(why replay.Result) Verdict {
 
 // Left is the last event of every request.
 func (w *Work) Left(abandoned bool) Verdict {
+	defer w.transaction.addRequests(-1)
 	switch {
 	case w.cmd != nil && w.cmd.Kills() && (w.succeeded || w.history.MayHaveRun()):
 		w.tables.sessionsKilled(w.cmd.Kill(), w.client.Owner)
