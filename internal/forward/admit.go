@@ -13,11 +13,14 @@ func (r *request) admit() {
 	c, kind := r.client, r.cmd.Kind
 	r.outlivesClient = r.outlivesClient || kind == command.KillCursors || kind == command.Abort
 	c.noteRequest(r)
+	excess := r.cmd.Excess()
 	switch {
 	case c.gone && !r.outlivesClient: // it may have written something newer since
 		r.finish()
 	case r.cancelled != notCancelled:
 		r.rejectCancelled()
+	case excess != nil:
+		r.reject(excess)
 	case kind.Local():
 		c.serveLocally(r)
 	case c.mustLogInFor(r):

@@ -59,10 +59,13 @@ func Cancelled(h *History, cause string) *command.Error {
 	return command.Failed(final, cause, result)
 }
 
+// maxKeptCause bounds the bytes of a cause that stays with its transaction.
+const maxKeptCause = 1024
+
 // Aborted returns the answer to what follows a statement that the proxy failed with cause.
 // It invites the driver to run the transaction again only if cause did.
 func Aborted(cause *command.Error) *command.Error {
-	e := command.Errorf(command.NoSuchTransaction, "the transaction was aborted, because: %s", cmp.Or(cause.Cause, cause.Message))
+	e := command.Errorf(command.NoSuchTransaction, "the transaction was aborted, because: %s", command.Shorten(cmp.Or(cause.Cause, cause.Message), maxKeptCause))
 	if slices.Contains(cause.Labels, command.TransientTransactionError) {
 		e.Labels = []string{command.TransientTransactionError}
 	}

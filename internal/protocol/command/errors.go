@@ -118,14 +118,14 @@ type Error struct {
 
 // Errorf returns an Error whose message says that it comes from the proxy.
 func Errorf(code Code, format string, args ...any) *Error {
-	cause := fmt.Sprintf(format, args...)
+	cause := Shorten(fmt.Sprintf(format, args...), MaxErrorText)
 	return &Error{Code: code, Message: "mongoroute: " + cause, Cause: cause}
 }
 
 // Failed returns an Error that also says what has become of the request.
 func Failed(code Code, cause, consequence string) *Error {
 	e := Errorf(code, "%s; %s", cause, consequence)
-	e.Cause = cause
+	e.Cause = Shorten(cause, MaxErrorText)
 	return e
 }
 
@@ -140,7 +140,7 @@ func (e *Error) Document() []byte {
 	}
 	start, doc := bsoncore.AppendDocumentStart(nil)
 	doc = bsoncore.AppendDoubleElement(doc, "ok", 0)
-	doc = bsoncore.AppendStringElement(doc, "errmsg", reword(e.Message))
+	doc = bsoncore.AppendStringElement(doc, "errmsg", reword(Shorten(e.Message, MaxErrorText)))
 	doc = bsoncore.AppendInt32Element(doc, "code", int32(e.Code))
 	doc = bsoncore.AppendStringElement(doc, "codeName", name)
 	return endDocument(bsonwalk.AppendStrings(doc, "errorLabels", e.Labels), start)
@@ -152,7 +152,7 @@ func (e *Error) ReplyTo(request opmsg.Header) []byte {
 		return opmsg.AppendMsg(nil, 0, request.RequestID, 0, e.Document())
 	}
 	doc := e.Document()
-	doc = endDocument(bsoncore.AppendStringElement(doc[:len(doc)-1], "$err", e.Message), 0)
+	doc = endDocument(bsoncore.AppendStringElement(doc[:len(doc)-1], "$err", Shorten(e.Message, MaxErrorText)), 0)
 	return opmsg.AppendReply(nil, 0, request.RequestID, opmsg.Reply{Flags: opmsg.ReplyQueryFailure, NumberReturned: 1, Documents: doc})
 }
 

@@ -72,7 +72,10 @@ func (r *Request) Parse(message []byte) *Error {
 	if r.Kind == GetMore {
 		r.Await = DefaultAwait
 	}
-	for w.Next() {
+	for fields := 1; w.Next(); fields++ {
+		if fields == maxFields {
+			return overLimit("the command", maxFields, "top-level fields")
+		}
 		r.note(&w)
 	}
 	if err := w.Err(); err != nil {
