@@ -17,7 +17,8 @@ func modernize(c call) call {
 func modernBody(name string, body []byte) []byte {
 	switch name {
 	case "explain":
-		if inner := (call{body: bsonwalk.Lookup(body, name).Document()}); inner.body != nil {
+		// No server explains an explain, and each level would copy the whole command.
+		if inner := (call{body: bsonwalk.Lookup(body, name).Document()}); inner.body != nil && inner.name() != name {
 			return edited(body, name, modernBody(inner.name(), inner.body))
 		}
 	case "find":

@@ -38,7 +38,7 @@ func outcomeOf(verb string, reply []byte) outcome {
 	if len(faults) > 0 {
 		last := faults[len(faults)-1]
 		return outcome{counts: noCounts, unknown: parsed.Interrupted(),
-			fault: append(text("err", stringAt(last, "errmsg")), only(last, "code", "codeName")...)}
+			fault: append(text("err", command.Shorten(stringAt(last, "errmsg"), command.MaxErrorText)), only(last, "code", "codeName")...)}
 	}
 	if concern := bsonwalk.Lookup(reply, "writeConcernError").Document(); concern != nil {
 		return unknownOutcome("the write was not confirmed: " + stringAt(concern, "errmsg"))

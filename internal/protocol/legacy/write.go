@@ -2,6 +2,7 @@ package legacy
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
@@ -120,7 +121,7 @@ func (s *Session) writeCommand(c call, then continuation) Step {
 
 // recordedWrite runs a write, and keeps its outcome for getLastError.
 func (s *Session) recordedWrite(c call, unacknowledged bool, then continuation) Step {
-	w := &lastWrite{db: c.db, collection: c.collection(), writer: s.writer(), fresh: true, unverified: unacknowledged}
+	w := &lastWrite{db: keptName(c.db), collection: keptName(c.collection()), writer: s.writer(), fresh: true, unverified: unacknowledged}
 	w.durable = stringAt(c.get("writeConcern").Document(), "w") == "majority"
 	if w.durable && s.maybeSharded() {
 		w.target = targetOf(c)
@@ -131,12 +132,15 @@ func (s *Session) recordedWrite(c call, unacknowledged bool, then continuation) 
 		return then(reply)
 	}
 	if verb == "insert" && w.collection == indexCatalog {
-		_, w.collection = splitNamespace(indexedNamespace(c))
-		w.target = nil
+		_, indexed := splitNamespace(indexedNamespace(c))
+		w.collection, w.target = keptName(indexed), nil
 		return s.insertIndexes(c, record)
 	}
 	return s.send(c, record)
 }
+
+// keptName bounds what an idle connection keeps of a name. One that it changes is still too long for any server.
+func keptName(name string) string { return strings.Clone(name[:min(len(name), command.MaxName)]) }
 
 // withSequence moves a write command's statements out of its body, which old
 // drivers fill to the limit and the proxy has to add to.
