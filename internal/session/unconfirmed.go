@@ -19,6 +19,9 @@ const (
 	roomSample = 8
 	// maxUnconfirmedDead bounds one user's transactions that are kept only because the proxy failed a later statement.
 	maxUnconfirmedDead = 10_000
+	// maxUnconfirmedAborts is how many of those a server is asked to abort in one sweep of the tables.
+	// The aborts share a pool's reserve with everyone's commits.
+	maxUnconfirmedAborts = 128
 )
 
 var errTooManyDead = fmt.Errorf("the proxy has failed statements in %d of its user's transactions that it has seen no server run, "+
@@ -92,53 +95,53 @@ func (t *Transaction) addRequests(n int) {
 
 // killUnconfirmed is kill for a transaction that another instance may have begun. An error tells a client that the rest cannot
 // be committed, which only an entry ensures. So with no room for one the client is closed, which promises nothing. It is called under mu.
-func (t *Transaction) killUnconfirmed(w *Work, cause *command.Error) Verdict {
-	counted := w.tables.dead.take(t.client.Owner)
-	if counted {
+func (t *Transaction) killUnconfirmed(w *Work, cause *command.Error) (v Verdict) {
+	kept, aborts := w.tables.dead.take(t.client.Owner)
+	if kept {
 		t.counted = &w.tables.dead
-		return t.kill(cause, w.cluster.Servers)
+		v = t.kill(cause, w.cluster.Servers)
+	} else {
+		t.unprotect(replay.Over)
+		v = t.abort(w.cluster.Servers)
+		v.HangUp = errTooManyDead
 	}
-	t.unprotect(replay.Over)
-	v := t.abort(w.cluster.Servers)
-	v.HangUp = errTooManyDead
+	if !aborts {
+		v.Chores = nil
+	}
 	return v
 }
 
-// deadCounts has how much of maxUnconfirmedDead each user has taken. Its lock is taken last.
+// deadCounts has how much of maxUnconfirmedDead and of maxUnconfirmedAborts each user has taken. Its lock is taken last.
 type deadCounts struct {
-	mu      sync.Mutex
-	byOwner map[uint64]int
-	// freed is given back once in a sweep. Each failure costs a server an abort, so one session must not fail without end either.
-	freed map[uint64]int
+	mu           sync.Mutex
+	kept, aborts map[uint64]int
 }
 
-func (d *deadCounts) take(owner uint64) bool {
+func (d *deadCounts) take(owner uint64) (kept, aborts bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.byOwner[owner] >= maxUnconfirmedDead {
-		return false
+	if d.kept == nil {
+		d.kept, d.aborts = map[uint64]int{}, map[uint64]int{}
 	}
-	if d.byOwner == nil {
-		d.byOwner, d.freed = map[uint64]int{}, map[uint64]int{}
+	kept = d.kept[owner] < maxUnconfirmedDead
+	if kept {
+		d.kept[owner]++
 	}
-	d.byOwner[owner]++
-	return true
+	d.aborts[owner]++
+	return kept, d.aborts[owner] <= maxUnconfirmedAborts
 }
 
 func (d *deadCounts) release(owner uint64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.freed[owner]++
+	d.kept[owner]--
+	if d.kept[owner] == 0 {
+		delete(d.kept, owner)
+	}
 }
 
 func (d *deadCounts) swept() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for owner, n := range d.freed {
-		d.byOwner[owner] -= n
-		if d.byOwner[owner] == 0 {
-			delete(d.byOwner, owner)
-		}
-	}
-	clear(d.freed)
+	clear(d.aborts)
 }

@@ -86,8 +86,8 @@ func TestAFloodOfMadeUpTransactionsIsBoundedAndLeavesOthersAlone(t *testing.T) {
 				t.Errorf("%s: a new transaction gets %v", name, v.Action)
 			}
 			w.keepsNothingOnceExpired(t, name)
-			if len(w.Tables.dead.byOwner) != 0 {
-				t.Errorf("%s: %v are still counted", name, w.Tables.dead.byOwner)
+			if len(w.Tables.dead.kept) != 0 {
+				t.Errorf("%s: %v are still counted", name, w.Tables.dead.kept)
 			}
 		}
 	}
@@ -97,9 +97,12 @@ func TestAFailureThatCannotBeRememberedClosesItsClientAndAborts(t *testing.T) {
 	w := newWorld(false)
 	later := w.request(owner, laterFind)
 	for i := range maxUnconfirmedDead {
-		if v := fails(inSession(later, i)); v.HangUp != nil {
-			t.Fatalf("failure %d: %v", i, v.HangUp)
+		if v := fails(inSession(later, i)); v.HangUp != nil || (v.Abort() != nil) != (i < maxUnconfirmedAborts) {
+			t.Fatalf("failure %d: %+v", i, v)
 		}
+	}
+	for range Sweeps {
+		w.Tables.Expire(w.Now(), time.Minute, time.Minute)
 	}
 	if v := fails(inSession(later, -1)); v.HangUp == nil || v.Abort() == nil {
 		t.Errorf("over the limit: %+v", v)
@@ -114,12 +117,6 @@ func TestAFailureThatCannotBeRememberedClosesItsClientAndAborts(t *testing.T) {
 	next := inSession(w.request(owner, firstFind), 0)
 	next.cmd.TxnNumber, next.history.Class = 2, route.FirstStatement
 	admit(next)
-	if v := fails(inSession(later, -3)); v.HangUp == nil {
-		t.Error("a session that goes on makes room before the next sweep")
-	}
-	for range Sweeps {
-		w.Tables.Expire(w.Now(), time.Minute, time.Minute)
-	}
 	if v := fails(inSession(later, -3)); v.HangUp != nil {
 		t.Errorf("once a session has gone on: %v", v.HangUp)
 	}
