@@ -21,7 +21,7 @@ type entry struct {
 // entries matches a mapping's keys to fields, and returns them by their proper
 // names. Keys that are written out override those merged in with <<.
 func (d *decoder) entries(n *yaml.Node, fields []field, path string, depth int) map[string]entry {
-	own, all := map[string]entry{}, map[string]entry{}
+	written, all := map[string]entry{}, map[string]entry{}
 	for i := 0; i+1 < len(n.Content); i += 2 {
 		name, value := n.Content[i], n.Content[i+1]
 		if name.Value == "<<" {
@@ -29,17 +29,17 @@ func (d *decoder) entries(n *yaml.Node, fields []field, path string, depth int) 
 			continue
 		}
 		f, known := findField(fields, strings.TrimSpace(name.Value))
-		first, repeated := own[f.name]
+		first, repeated := written[f.name]
 		switch {
 		case !known:
 			d.unknownKey(name, n.Style&yaml.FlowStyle != 0 && isNull(value), fields, path)
 		case repeated:
 			d.failAt(place{name.Line, join(path, f.name)}, "is already set on line %d: keep one, or start a new list item with a dash", first.line)
 		default:
-			own[f.name] = entry{name.Line, value}
+			written[f.name] = entry{name.Line, value}
 		}
 	}
-	maps.Copy(all, own)
+	maps.Copy(all, written)
 	return all
 }
 

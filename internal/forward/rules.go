@@ -136,6 +136,6 @@ func (g *ruling) admit() {
 		r.reject(overdueError())
 		return
 	}
-	r.fresh.configure(g.matched.Own)
+	r.fresh.configure(g.matched.OnSubject)
 	r.bind()
 }

@@ -33,9 +33,9 @@ type Subject struct {
 type Matched struct {
 	// All may match one of the request's effects. Only the last can deny.
 	All []*Rule
-	// Own are those that surely match it on its own namespace. A rule for a collection
+	// OnSubject are those that surely match it on its own namespace. A rule for a collection
 	// that it only joins, or only might name, must not move it to a secondary.
-	Own []*Rule
+	OnSubject []*Rule
 }
 
 // Denial returns the rule that denies the request, or nil.
@@ -97,7 +97,7 @@ func (m *Matcher) Match(set *Set, s *Subject) *Matched {
 	if matched == nil {
 		matched = set.match(s)
 		m.known[string(m.key)] = matched
-		m.bytes += entrySize + len(m.key) + 8*(cap(matched.All)+cap(matched.Own))
+		m.bytes += entrySize + len(m.key) + 8*(cap(matched.All)+cap(matched.OnSubject))
 	}
 	return matched
 }
@@ -160,7 +160,7 @@ func (s *Set) match(subject *Subject) *Matched {
 			c := r.matchesEffect(name, e)
 			applies[r] = applies[r] || c != no
 			if c == surely && len(seen) == 0 {
-				matched.Own = append(matched.Own, r)
+				matched.OnSubject = append(matched.OnSubject, r)
 			}
 			if c == surely && r.Final {
 				break

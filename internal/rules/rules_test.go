@@ -155,8 +155,8 @@ func TestOnlyASureMatchExemptsOrMovesARequest(t *testing.T) {
 		{"shop.open", "'bulkWrite': 1, 'ops': [{'insert': 0}, {'insert': 1}], 'nsInfo': [{'ns': 'shop.open'}, {'ns': 'shop.c'}]", "ab", "a"},
 	} {
 		got := parse(t, "{name: a, match: {namespace: "+c.namespace+"}, final: true}, {name: b}", nil).match(subject(t, c.fields))
-		if names(got.All) != c.all || names(got.Own) != c.own {
-			t.Errorf("%+v: got %q and %q", c, names(got.All), names(got.Own))
+		if names(got.All) != c.all || names(got.OnSubject) != c.own {
+			t.Errorf("%+v: got %q and %q", c, names(got.All), names(got.OnSubject))
 		}
 	}
 }

@@ -115,17 +115,17 @@ func (c *Cursor) unprotect(why replay.Result) replay.Tally {
 func (c *Cursor) admit(w *Work) Verdict {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	own := c.owner == w.client.Owner
+	byOwner := c.owner == w.client.Owner
 	switch {
 	case c.state == CursorLost || c.state == CursorDead:
 		return refuse(command.Errorf(command.CursorNotFound, "cursor id %d not found: it was closed because a batch may have been lost", c.id))
-	case own && c.traits.ChangeStream && w.cluster.Excludes(c.place.Server): // it would never finish there
+	case byOwner && c.traits.ChangeStream && w.cluster.Excludes(c.place.Server): // it would never finish there
 		cause := c.place.Server + " is excluded, so the change stream must resume on another member"
 		return refuse(route.Failure(w.history, command.HostUnreachable, cause)).and(c.killAt(w, c.place))
-	case own && c.log != nil && c.session == w.cmd.Session && !w.cmd.InTransaction && !w.hasTurn:
+	case byOwner && c.log != nil && c.session == w.cmd.Session && !w.cmd.InTransaction && !w.hasTurn:
 		return Verdict{Action: Queue, Turn: &c.log.turn}
 	}
-	if own && c.place.ID != c.id {
+	if byOwner && c.place.ID != c.id {
 		w.serverCursor = c.place.ID
 	}
 	w.busy = c.lastData != 0 && w.arrived-c.lastData < busyTime

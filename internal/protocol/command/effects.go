@@ -87,7 +87,7 @@ func (e *effects) command(m opmsg.Msg, db Target, like string) {
 	fields := bsonwalk.Fields(m.Body)
 	fields.Next()
 	info := lookUp(fields.Key)
-	own := db.subjectOf(info, fields.Key, fields.Value)
+	subject := db.subjectOf(info, fields.Key, fields.Value)
 	switch info.Name {
 	case "explain":
 		if inner, ok := e.inner(); ok {
@@ -97,12 +97,12 @@ func (e *effects) command(m opmsg.Msg, db Target, like string) {
 	case "bulkWrite":
 		e.bulkWrite(m, db)
 	case "findAndModify":
-		e.findAndModify(m.Body, own)
+		e.findAndModify(m.Body, subject)
 	case "getMore":
 		e.add(db.collection(bsonwalk.Lookup(m.Body, "collection")))
 	default:
-		e.add(own, like)
-		e.sideEffects(info.Name, m, db, own)
+		e.add(subject, like)
+		e.sideEffects(info.Name, m, db, subject)
 	}
 }
 
@@ -117,18 +117,18 @@ func (e *effects) bulkWrite(m opmsg.Msg, db Target) {
 	}
 }
 
-func (e *effects) findAndModify(body []byte, own Target) {
+func (e *effects) findAndModify(body []byte, subject Target) {
 	like := "update"
 	for w := bsonwalk.Fields(body); w.Next(); {
 		if w.Is("remove") && w.True() {
 			like = "delete"
 		}
 	}
-	e.add(own, like)
+	e.add(subject, like)
 }
 
 // sideEffects adds what a command does beyond what its name and its argument say.
-func (e *effects) sideEffects(name string, m opmsg.Msg, db, own Target) {
+func (e *effects) sideEffects(name string, m opmsg.Msg, db, subject Target) {
 	switch name {
 	case "aggregate":
 		eachOf(m, "pipeline", func(stage []byte) bool {
@@ -137,7 +137,7 @@ func (e *effects) sideEffects(name string, m opmsg.Msg, db, own Target) {
 		})
 	case "createIndexes":
 		eachOf(m, "indexes", func(index []byte) bool {
-			e.options(index, db, own)
+			e.options(index, db, subject)
 			return true
 		})
 	case "applyOps":
@@ -146,37 +146,37 @@ func (e *effects) sideEffects(name string, m opmsg.Msg, db, own Target) {
 			return true
 		})
 	case "create", "collMod":
-		e.options(m.Body, db, own)
+		e.options(m.Body, db, subject)
 	case "deleteIndexes":
-		e.add(own, "dropIndexes")
+		e.add(subject, "dropIndexes")
 	case "dropDatabase":
 		e.add(db.anyCollection(), "drop")
 	case "convertToCapped":
-		e.add(own, "delete")
+		e.add(subject, "delete")
 	case "cloneCollectionAsCapped":
 		e.add(db.collection(bsonwalk.Lookup(m.Body, "toCollection")), "create", "insert")
 	case "renameCollection":
-		e.rename(m.Body, own)
+		e.rename(m.Body, subject)
 	case "mapReduce":
 		e.mapReduce(m.Body, db)
 	}
 }
 
 // options finds a view's sources, and the settings with which a server deletes documents by itself.
-func (e *effects) options(doc []byte, db, own Target) {
+func (e *effects) options(doc []byte, db, subject Target) {
 	for w := bsonwalk.Fields(doc); w.Next(); {
 		switch string(w.Key) {
 		case "expireAfterSeconds", "cappedSize", "cappedMax":
 			if string(w.Text()) != "off" {
-				e.add(own, "delete")
+				e.add(subject, "delete")
 			}
 		case "capped":
 			if w.True() {
-				e.add(own, "delete")
+				e.add(subject, "delete")
 			}
 		case "index":
 			if bsonwalk.Lookup(w.Document(), "expireAfterSeconds").Present() {
-				e.add(own, "delete")
+				e.add(subject, "delete")
 			}
 		case "viewOn":
 			e.add(db.collection(w.Value))
