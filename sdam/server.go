@@ -96,7 +96,8 @@ type Server struct {
 	Err     error // why the type is not known; it wraps the network's error
 
 	// IP is where a check last reached the server, and is kept while it is
-	// Unknown. It is zero until then, and for a Unix socket.
+	// Unknown. It is zero until then, for a Unix socket, and where the
+	// connection's RemoteAddr has no IP address, as behind a tunnel.
 	IP netip.Addr
 
 	RTT        time.Duration // a weighted average

@@ -1,17 +1,17 @@
 package forward
 
 import (
-	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
+	"github.com/mongoroute/mongoroute/internal/netio/dial"
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/internal/session"
 	"github.com/mongoroute/mongoroute/sdam"
+	"github.com/mongoroute/mongoroute/selector"
 )
 
 // handleReply passes a reply on, or has the request sent again.
@@ -102,8 +102,7 @@ func (r *request) conclude(message buffer.Ref, reply *command.Reply, outcome rou
 func (r *request) handleFailure(outcome route.Outcome, cause error) {
 	r.history.Record(outcome)
 	r.history.Cause = cause
-	// Where nothing listens, the cursor or transaction has gone with its process.
-	processGone := errors.Is(cause, syscall.ECONNREFUSED) || errors.Is(cause, syscall.ENOENT)
+	processGone := r.memberGone(cause)
 	if r.resendable() && (outcome == route.Unknown || processGone) {
 		verdict := r.work.Interrupted(outcome)
 		r.obey(verdict)
@@ -122,6 +121,17 @@ func (r *request) handleFailure(outcome route.Outcome, cause error) {
 		r.obey(r.work.BatchLost(r.member.Address))
 	}
 	r.fail(command.HostUnreachable, cause.Error())
+}
+
+// memberGone reports whether nothing listens where the member was, so that a cursor or transaction has gone with its process.
+// A hang-up may also come from a server that is full. It counts once the monitor has lost the member too, and another takes writes.
+func (r *request) memberGone(cause error) bool {
+	if !dial.HungUp(cause) {
+		return dial.Refused(cause)
+	}
+	d := r.router.view.Description
+	server, listed := d.Server(r.member.Address)
+	return listed && dial.HungUp(server.Err) && selector.HasWritableServer(d)
 }
 
 // noteUnanswered follows an attempt on u that its server may yet run.

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"sync"
 	"syscall"
 
@@ -27,6 +28,20 @@ type Conn struct {
 
 	tls      *uri.TLS
 	answered bool
+
+	target    string // the address that was dialled
+	name      string // the member's own
+	tunnelled bool   // the socket's far end is not the member
+}
+
+// RemoteAddr is the member's address, and never a tunnel's. Behind a tunnel, it has an IP address
+// only if the member is named by one: a name may mean something else there than it does here.
+func (c *Conn) RemoteAddr() net.Addr {
+	if !c.tunnelled {
+		return c.Conn.RemoteAddr()
+	}
+	address, _ := netip.ParseAddrPort(c.name)
+	return net.TCPAddrFromAddrPort(address)
 }
 
 // Server connects to a member, and completes the TLS handshake if TLS is on.
@@ -50,7 +65,7 @@ func Server(ctx context.Context, options *uri.Options, address string) (*Conn, e
 			return nil, explainHandshake(err)
 		}
 	}
-	return &Conn{Conn: conn, tls: &options.TLS}, nil
+	return &Conn{Conn: conn, tls: &options.TLS, target: target, name: name, tunnelled: target != name || options.SOCKS.Host != ""}, nil
 }
 
 // Hello returns a server's reply to a handshake on a new connection.
@@ -87,6 +102,7 @@ func explainHandshake(err error) error {
 	case errors.As(err, new(tls.RecordHeaderError)):
 		hint = "the server answered in plain text, not TLS: set tls=false, or turn TLS on there"
 	case closedByPeer(err):
+		err = marked{err, errHungUp}
 		hint = "the server hung up: unless it is stopping, it may speak only plain text, so set tls=false if it has no TLS"
 	case errors.As(err, new(x509.UnknownAuthorityError)):
 		hint = "name the authority that signed the server's certificate in tlsCAFile"
@@ -116,7 +132,7 @@ func (c *Conn) explain(err error) error {
 	switch {
 	case c.answered:
 	case !c.tls.Enabled && closedByPeer(err):
-		return fmt.Errorf("%w (the server hung up without answering plain text: unless it is stopping, it may require TLS, so set tls=true)", err)
+		return fmt.Errorf("%w (the server hung up without answering plain text: unless it is stopping, it may require TLS, so set tls=true)", marked{err, errHungUp})
 	case c.tls.Enabled && c.tls.CertificateFile == "" && (closedByPeer(err) || wire.IsAlert(err)):
 		return fmt.Errorf("%w (the server hung up after the TLS handshake: unless it is stopping, it may require a client certificate, so set tlsCertificateKeyFile)", err)
 	}
