@@ -21,14 +21,19 @@ func (d *Deployment) Advice() string { return *cmp.Or(d.advice.Load(), new(strin
 // watchAddresses asks the seeds who they are, for as long as a member is out of reach or not who it should be.
 func (d *Deployment) watchAddresses(book *dial.AddressBook) {
 	var due time.Time
+	var warned string
 	for pause := firstAddressCheck; ; {
 		select {
 		case <-time.After(firstAddressCheck):
 		case <-d.Ctx.Done():
 			return
 		}
+		if warning := book.Warning(); warning != warned {
+			d.cluster.Log.Warn(warning)
+			warned = warning
+		}
 		known := d.Topology.Description()
-		if !slices.ContainsFunc(known.Servers, func(s sdam.Server) bool { return s.Err != nil || s.Me != "" && s.Me != s.Address }) {
+		if !book.Outdated() && !slices.ContainsFunc(known.Servers, func(s sdam.Server) bool { return s.Err != nil || s.Me != "" && s.Me != s.Address }) {
 			d.advice.Store(nil)
 			due, pause = time.Time{}, firstAddressCheck
 			continue
@@ -40,7 +45,7 @@ func (d *Deployment) watchAddresses(book *dial.AddressBook) {
 			d.Topology.RequestCheck()
 		}
 		advice := book.Advice(d.Ctx, known)
-		if advice != "" && advice != d.Advice() {
+		if advice != "" && advice != d.Advice() && advice != book.Warning() {
 			d.cluster.Log.Warn(advice)
 		}
 		d.advice.Store(&advice)

@@ -104,7 +104,7 @@ func (c *Cluster) Discover(cfg *config.Cluster) (*Deployment, error) {
 	for _, warning := range options.Warnings() {
 		c.Log.Warn(warning.Text, zap.String("options", warning.Options))
 	}
-	network := &sockets{c, options, live}
+	network := &sockets{c, options, live, book}
 	d := c.NewDeployment(options, live, network)
 	d.logEvents = func() func() { return live.Subscribe(c.logEvent) }
 	c.Instance.Background.Go(func() { network.watchForRebuild(d) })

@@ -19,6 +19,7 @@ type sockets struct {
 	cluster  *Cluster
 	options  *uri.Options
 	topology *sdam.Topology
+	book     *dial.AddressBook
 }
 
 func (s *sockets) Watch(ctx context.Context, changed func()) {
@@ -69,7 +70,7 @@ func (s *sockets) establish(parent context.Context, h *handshake) (net.Conn, err
 	h.phase = sdam.Connecting
 	conn, err := dial.Server(ctx, s.options, h.Address)
 	if err == nil {
-		err = s.shakeHands(ctx, wire.NewConn(conn), h)
+		err = s.shakeHands(ctx, conn, h)
 		if err == nil {
 			return conn.Conn, nil
 		}
@@ -91,8 +92,9 @@ func (h *handshake) appError(err error) sdam.AppError {
 }
 
 // shakeHands says hello and logs in.
-func (s *sockets) shakeHands(ctx context.Context, conn *wire.Conn, h *handshake) (err error) {
+func (s *sockets) shakeHands(ctx context.Context, socket *dial.Conn, h *handshake) (err error) {
 	defer panics.Catch(&err)
+	conn := wire.NewConn(socket)
 	credential, fields := h.Credential, wire.OfferCompressors(s.options.Compressors)
 	if credential != nil {
 		fields = append(fields, credential.HelloFields()...)
@@ -102,6 +104,9 @@ func (s *sockets) shakeHands(ctx context.Context, conn *wire.Conn, h *handshake)
 		return err
 	}
 	if err := wire.Check(reply); err != nil {
+		return err
+	}
+	if err := s.book.Verify(socket, h.Address, reply); err != nil {
 		return err
 	}
 	s.topology.ReportHandshake(h.Address, h.Generation, []byte(reply))

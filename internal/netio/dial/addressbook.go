@@ -27,8 +27,10 @@ type AddressBook struct {
 	given map[string]string
 	learn bool
 
-	mu      sync.Mutex
-	learned map[string]string // a seed by its member's name
+	mu        sync.Mutex
+	learned   map[string]string // a seed by its member's name
+	balancers map[string]bool   // the seeds that have led to several members, which are never learned again
+	outdated  bool
 }
 
 // NewAddressBook resolves the URI. With learn set, it asks the seeds before it returns.
@@ -37,7 +39,7 @@ func NewAddressBook(ctx context.Context, options *uri.Options, given map[string]
 	if err != nil {
 		return nil, err
 	}
-	b := &AddressBook{Options: new(*resolved), given: given, learn: learn, learned: map[string]string{}}
+	b := &AddressBook{Options: new(*resolved), given: given, learn: learn, learned: map[string]string{}, balancers: map[string]bool{}}
 	b.Options.Locate = b.locate
 	b.Learn(ctx)
 	return b, nil
@@ -67,13 +69,24 @@ func (b *AddressBook) aliases(ctx context.Context) map[string]string {
 	// The name is yet to be learned, so it is verified only later. A public authority would vouch for anyone until then.
 	options := *b.Options
 	options.TLS.AllowInvalidHostnames = options.TLS.AllowInvalidHostnames || options.TLS.CAFile != ""
+	names := make([]string, len(options.Hosts))
+	var asking sync.WaitGroup
+	for i, seed := range options.Hosts {
+		asking.Go(func() { names[i] = b.identify(ctx, &options, seed) })
+	}
+	asking.Wait()
 	aliases := map[string]string{}
-	for _, s := range HelloAll(ctx, &options, options.Hosts) {
-		if s.Me != "" && s.Me != s.Address && (options.ReplicaSet == "" || s.SetName == options.ReplicaSet) {
-			aliases[s.Me] = s.Address
+	for i, seed := range options.Hosts {
+		if names[i] != "" && names[i] != seed {
+			aliases[names[i]] = seed
 		}
 	}
 	return aliases
+}
+
+// forget drops what was learned of a seed. The caller holds mu.
+func (b *AddressBook) forget(seed string) {
+	maps.DeleteFunc(b.learned, func(_, other string) bool { return other == seed })
 }
 
 // Learn asks the seeds again, since a tunnel may have come up or lead elsewhere now. It reports whether anything has changed.
@@ -81,16 +94,20 @@ func (b *AddressBook) Learn(ctx context.Context) (changed bool) {
 	if !b.learn {
 		return false
 	}
+	b.mu.Lock()
+	before := maps.Clone(b.learned)
+	b.outdated = false
+	b.mu.Unlock()
 	aliases := b.aliases(ctx)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for name, seed := range aliases {
 		if b.learned[name] != seed {
-			maps.DeleteFunc(b.learned, func(_, other string) bool { return other == seed })
-			b.learned[name], changed = seed, true
+			b.forget(seed)
+			b.learned[name] = seed
 		}
 	}
-	return changed
+	return !maps.Equal(before, b.learned)
 }
 
 // Advice says what to configure, if seeds answer but the names that they give cannot be reached.
@@ -98,8 +115,11 @@ func (b *AddressBook) Advice(ctx context.Context, d *sdam.Description) string {
 	unreachable := func(s sdam.Server) bool {
 		return errors.As(s.Err, new(net.Error)) && b.given[s.Address] == "" && !slices.Contains(b.Options.Hosts, s.Address)
 	}
-	if b.learn || !slices.ContainsFunc(d.Servers, unreachable) {
+	if !slices.ContainsFunc(d.Servers, unreachable) {
 		return ""
+	}
+	if b.learn {
+		return b.Warning()
 	}
 	aliases := b.aliases(ctx)
 	var pairs []string
@@ -109,7 +129,7 @@ func (b *AddressBook) Advice(ctx context.Context, d *sdam.Description) string {
 		}
 	}
 	if pairs == nil {
-		return ""
+		return b.Warning()
 	}
 	return "the seeds answer, but the names that they give cannot be reached from here: run with --learn-addresses, " +
 		"or add this line to the cluster: addressMap: {" + strings.Join(pairs, ", ") + "}"

@@ -4,6 +4,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -25,7 +26,7 @@ type Report struct {
 	Selected       []string `json:"selected"`
 	// Ignored names the URI's options that have no effect on the proxy.
 	Ignored []string `json:"ignoredOptions,omitempty"`
-	// Advice says what to configure, if the names that the seeds give cannot be reached.
+	// Advice says what to configure, if the names that the seeds give cannot be reached, or a seed is a balancer.
 	Advice string `json:"advice,omitempty"`
 	// Error says why Selected is empty.
 	Error string `json:"error,omitempty"`
@@ -82,6 +83,7 @@ func Run(ctx context.Context, cluster *config.Cluster, rp selector.ReadPreferenc
 	if report.Error != "" && report.Advice != "" {
 		report.Error += "; " + report.Advice
 	}
+	report.Advice = cmp.Or(report.Advice, book.Warning())
 	return report, nil
 }
 
