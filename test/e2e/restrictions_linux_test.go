@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -152,5 +153,42 @@ func TestARequestReachesOnlyAMemberWhoseAddressAllowsItsClient(t *testing.T) {
 			}
 		}
 		equal(t, "members that serve "+test.source, strings.Join(reached, " "), test.want)
+	}
+}
+
+func TestATunnelsAddressIsNotTakenForTheServers(t *testing.T) {
+	t.Parallel()
+	const proxy, remote, server, tunnel = "127.0.0.1", "127.0.0.2", "127.0.0.1", "127.0.0.9"
+	d, err := secureStart(bounded(t), func(ctx context.Context, d *secureDeployment) error {
+		s, err := mongotest.StartStandalone(ctx, secureOptions(d.authority))
+		if err != nil {
+			return err
+		}
+		d.servers, d.admin, d.members = s, s, 1
+		return d.addLookupAccount(ctx, s.URI())
+	})
+	must(t, err)
+	t.Cleanup(func() { must(t, d.Close()) })
+	socks := throughSOCKS(bastion{servers: []*mongotest.Server{d.admin}}.start(t, tunnel))
+	mapped := fmt.Sprintf("addressMap: {%q: %q}", d.admin.Address, forwardFrom(t, tunnel, d.admin.Address))
+	for _, test := range []struct {
+		way     string
+		options proxyOptions
+		want    string // the values of serverAddress that let the client in
+	}{
+		{"SOCKS5", proxyOptions{query: socks}, "none " + server},
+		{"addressMap", proxyOptions{cluster: mapped}, "none " + server},
+		{"SOCKS5 by name", proxyOptions{uri: strings.Replace(d.uri, server, "db.invalid", 1), query: socks + "&tlsAllowInvalidHostnames=true"}, "none"},
+	} {
+		a := d.startProxy(t, test.options)
+		var allowed []string
+		for i, address := range []string{"", server, tunnel} {
+			u := a.user(fmt.Sprint(i), "read", "authenticationRestrictions", bson.A{restriction(proxy, ""), restriction(remote, address)})
+			equal(t, "a direct login with "+address, a.readsFrom(u, remote, d.admin.Address), address != tunnel)
+			if a.readsFrom(u, remote, a.address()) {
+				allowed = append(allowed, cmp.Or(address, "none"))
+			}
+		}
+		equal(t, "allowed through "+test.way, strings.Join(allowed, " "), test.want)
 	}
 }

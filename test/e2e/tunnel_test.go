@@ -33,6 +33,12 @@ func TestMembersBehindTunnels(t *testing.T) {
 	failoverCases(t, 3, mongotest.Options{}, []failoverCase{
 		{"are reached by the line that the errors give", tunnelsByMap},
 		{"are learned from the seeds", tunnelsByLearning},
+		{"are learned anew when the tunnels change places", tunnelsMayLeadElsewhere},
+		{"are not learned from a balancer", tunnelsAreNotBalancers},
+		{"are unlearned when a seed proves to be a balancer", tunnelsMayProveToBeBalancers},
+		{"fail a getMore without waiting when they are dead", tunnelsShowADeadMember},
+		{"are waited for while the tunnel is down", tunnelsThatAreDownShowNothing},
+		{"are waited for while the tunnel hangs up on all", tunnelsThatAllHangUpShowNothing},
 	})
 }
 
