@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -14,6 +15,8 @@ const (
 	firstAddressCheck = 100 * time.Millisecond
 	maxAddressCheck   = 5 * time.Second
 )
+
+var errReachedAnew = errors.New("the seed that leads to it has changed")
 
 // Advice says what to configure for members whose names cannot be reached, or is empty.
 func (d *Deployment) Advice() string { return *cmp.Or(d.advice.Load(), new(string)) }
@@ -41,8 +44,8 @@ func (d *Deployment) watchAddresses(book *dial.AddressBook) {
 		if time.Now().Before(due) {
 			continue
 		}
-		if book.Learn(d.Ctx) {
-			d.Topology.RequestCheck()
+		for _, name := range book.Learn(d.Ctx) {
+			d.reconnect(name)
 		}
 		advice := book.Advice(d.Ctx, known)
 		if advice != "" && advice != d.Advice() && advice != book.Warning() {
@@ -51,4 +54,12 @@ func (d *Deployment) watchAddresses(book *dial.AddressBook) {
 		d.advice.Store(&advice)
 		due, pause = time.Now().Add(pause), min(2*pause, maxAddressCheck)
 	}
+}
+
+// reconnect gives up a member's connections, since its monitor's may lead to another member.
+func (d *Deployment) reconnect(address string) {
+	if s, ok := d.Topology.Description().Server(address); ok {
+		d.Topology.ReportError(sdam.AppError{Address: address, Generation: s.Pool.Generation, Phase: sdam.Established, Err: errReachedAnew})
+	}
+	d.Topology.RequestCheck()
 }

@@ -29,6 +29,7 @@ type AddressBook struct {
 
 	mu        sync.Mutex
 	learned   map[string]string // a seed by its member's name
+	reported  map[string]string // what was learned when Learn last returned
 	balancers map[string]bool   // the seeds that have led to several members, which are never learned again
 	outdated  bool
 }
@@ -89,13 +90,13 @@ func (b *AddressBook) forget(seed string) {
 	maps.DeleteFunc(b.learned, func(_, other string) bool { return other == seed })
 }
 
-// Learn asks the seeds again, since a tunnel may have come up or lead elsewhere now. It reports whether anything has changed.
-func (b *AddressBook) Learn(ctx context.Context) (changed bool) {
+// Learn asks the seeds again, since a tunnel may have come up or lead elsewhere now.
+// It returns the members that are reached in another way than after the last call.
+func (b *AddressBook) Learn(ctx context.Context) (moved []string) {
 	if !b.learn {
-		return false
+		return nil
 	}
 	b.mu.Lock()
-	before := maps.Clone(b.learned)
 	b.outdated = false
 	b.mu.Unlock()
 	aliases := b.aliases(ctx)
@@ -107,7 +108,15 @@ func (b *AddressBook) Learn(ctx context.Context) (changed bool) {
 			b.learned[name] = seed
 		}
 	}
-	return !maps.Equal(before, b.learned)
+	for _, book := range [...]map[string]string{b.reported, b.learned} {
+		for name := range book {
+			if b.reported[name] != b.learned[name] && !slices.Contains(moved, name) {
+				moved = append(moved, name)
+			}
+		}
+	}
+	b.reported = maps.Clone(b.learned)
+	return moved
 }
 
 // Advice says what to configure, if seeds answer but the names that they give cannot be reached.

@@ -23,7 +23,7 @@ func (b *AddressBook) identify(ctx context.Context, options *uri.Options, seed s
 	if len(names) == 0 {
 		return ""
 	}
-	if target, _ := b.locate(names[0]); target != seed {
+	if target, _ := b.locate(names[0]); names[0] != seed && target != seed {
 		names = append(names, namesAt(ctx, options, seed, confirmations)...)
 	}
 	b.mu.Lock()
