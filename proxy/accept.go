@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mongoroute/mongoroute/internal/awake"
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/forward"
@@ -119,7 +120,7 @@ func (a *arrival) fromBalancer() bool {
 
 // prepare reads the PROXY header and shakes hands, as the listener requires. It closes the socket if that fails.
 func (a *arrival) prepare(timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(a.proxy.instance.Ctx, timeout)
+	ctx, cancel := awake.WithTimeout(a.proxy.instance.Ctx, timeout)
 	defer cancel()
 	raw := a.conn
 	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mongoroute/mongoroute/internal/awake"
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
 )
 
@@ -114,12 +115,12 @@ func (c *Config) initialType() TopologyType {
 }
 
 // withTimeout limits ctx to the connect timeout and the time that the server
-// has been asked to wait.
+// has been asked to wait. Time for which this process was suspended is left out.
 func (c *Config) withTimeout(ctx context.Context, wait time.Duration) (context.Context, context.CancelFunc) {
 	if c.ConnectTimeout < 0 {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeout(ctx, c.ConnectTimeout+wait)
+	return awake.WithTimeout(ctx, c.ConnectTimeout+wait)
 }
 
 func (c *Config) streams() bool {

@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"github.com/mongoroute/mongoroute/internal/awake"
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/panics"
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
@@ -81,7 +82,7 @@ func (p *probe) prepare(ctx context.Context, awaited bool) (bsoncore.Document, e
 	if p.conn != nil {
 		return p.hello(awaited), nil
 	}
-	conn, err := p.config.Dial(ctx, p.address)
+	conn, err := awake.Dial(ctx, func() (net.Conn, error) { return p.config.Dial(ctx, p.address) })
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mongoroute/mongoroute/internal/awake"
 	"github.com/mongoroute/mongoroute/internal/ops/switchover"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/sdam"
@@ -170,10 +171,12 @@ func (c *Cluster) ask(address string, body []byte, read func(reply []byte) error
 }
 
 func (c *Cluster) await(ctx context.Context, limit time.Duration, result <-chan error) error {
+	patience, cancel := awake.WithTimeout(context.Background(), limit)
+	defer cancel()
 	select {
 	case err := <-result:
 		return err
-	case <-time.After(limit):
+	case <-patience.Done():
 		return errNoAnswer
 	case <-ctx.Done():
 		return ctx.Err()

@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mongoroute/mongoroute/internal/netio/transport"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
@@ -43,13 +44,13 @@ func (d *Deployment) followPrimary(now *sdam.Description) {
 func (m *Member) probeReplaced(allowance time.Duration) {
 	d, loop := m.Deployment, m.Deployment.cluster.Instance.Loops[0]
 	ctx, cancel := context.WithCancel(d.Ctx)
-	move := loop.After(allowance+moveAfter, func() {
+	move := transport.AfterAwake(loop, allowance+moveAfter, func() {
 		if !m.heardFrom() {
 			d.cluster.Timeline.Evict(m.Address, time.Now())
 			d.cluster.postToAll(func(rt Router) { rt.Evacuate(m, false) })
 		}
 	})
-	giveUp := loop.After(allowance+silentAfter, func() {
+	giveUp := transport.AfterAwake(loop, allowance+silentAfter, func() {
 		cancel()
 		if m.heardFrom() {
 			return

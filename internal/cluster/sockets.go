@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/mongoroute/mongoroute/internal/auth"
+	"github.com/mongoroute/mongoroute/internal/awake"
 	"github.com/mongoroute/mongoroute/internal/config/uri"
 	"github.com/mongoroute/mongoroute/internal/netio/dial"
 	"github.com/mongoroute/mongoroute/internal/netio/transport"
@@ -64,11 +65,11 @@ func (s *sockets) establish(parent context.Context, h *handshake) (net.Conn, err
 	ctx := parent
 	if s.options.ConnectTimeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(parent, s.options.ConnectTimeout)
+		ctx, cancel = awake.WithTimeout(parent, s.options.ConnectTimeout)
 		defer cancel()
 	}
 	h.phase = sdam.Connecting
-	conn, err := dial.Server(ctx, s.options, h.Address)
+	conn, err := awake.Dial(ctx, func() (*dial.Conn, error) { return dial.Server(ctx, s.options, h.Address) })
 	if err == nil {
 		err = s.shakeHands(ctx, conn, h)
 		if err == nil {

@@ -3,6 +3,7 @@ package forward
 import (
 	"errors"
 
+	"github.com/mongoroute/mongoroute/internal/netio/transport"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
 
@@ -30,7 +31,7 @@ func (c *client) awaitLogin() {
 		c.login = new(login)
 	}
 	c.login.monitors = false
-	c.login.timer = c.router.loop.After(limits.LoginTimeout, func() {
+	c.login.timer = transport.AfterAwake(c.router.loop, limits.LoginTimeout, func() {
 		// A driver's monitor never logs in.
 		if c.login.monitors || c.request != nil {
 			c.awaitLogin()

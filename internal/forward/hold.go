@@ -91,12 +91,13 @@ func (r *request) beginSearch() {
 	if r.pinned != "" && !r.stopsAtPause() && (r.history.ChangeStream || r.cmd.InTransaction || r.cmd.Kind == command.KillCursors) {
 		limit = min(limit, briefWait)
 	}
-	w.searchUntil = r.router.loop.Now() + limit
+	now := r.router.discountSuspension()
+	w.searchUntil = now + limit
 }
 
 // outOfTime returns the error for a request that may not search any longer, or nil.
 func (r *request) outOfTime() *command.Error {
-	now := r.router.loop.Now()
+	now := r.router.discountSuspension()
 	switch {
 	case r.cmd.MaxTime != 0 && now >= r.deadline():
 		return route.Failure(&r.history, command.MaxTimeMSExpired, "operation exceeded time limit: "+r.describeWait())

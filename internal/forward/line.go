@@ -58,7 +58,7 @@ func (l *line) open() {
 	}
 	var ctx context.Context
 	ctx, l.cancelDial = context.WithCancel(rt.cluster.Ctx) // the deployment's own ends with its last request
-	l.timer = rt.loop.After(lineTime, func() { l.Ended(errLineTimeout) })
+	l.timer = transport.AfterAwake(rt.loop, lineTime, func() { l.Ended(errLineTimeout) })
 	d.Network.Connect(ctx, cluster.Dial{Loop: rt.loop, Address: l.member.Address, Credential: credential, Connected: l.connected, Failed: l.Ended})
 }
 

@@ -147,7 +147,7 @@ func (rt *Router) watchDeparted(m *member) {
 	m.probing = true
 	d.Topology.RequestCheck()
 	ctx, cancel := context.WithCancel(d.Ctx)
-	giveUp := rt.loop.After(d.Options.ConnectTimeout, func() {
+	giveUp := transport.AfterAwake(rt.loop, d.Options.ConnectTimeout, func() {
 		cancel()
 		rt.interrupt(m.Member, errUnresponsive, func(*upstream) bool { return true })
 	})

@@ -36,9 +36,10 @@ type Router struct {
 	sent         list.List[*request] // at a server
 	listed       list.List[*request] // those that an operator sees, in order of arrival
 	housekeeping list.List[*request]
-	adapting     bool // a call of adaptPools is due
-	watching     bool // a check of those is due
-	running      int  // clients' requests that a pause waits for
+	adapting     bool          // a call of adaptPools is due
+	watching     bool          // a check of those is due
+	running      int           // clients' requests that a pause waits for
+	lastTurn     time.Duration // see discountSuspension
 	counters     status.Counters
 	kinds        collectionKinds
 	collections  knownCollections
@@ -158,6 +159,7 @@ func (rt *Router) sweep() {
 	}
 	rt.scheduleSweep()
 	rt.instance.NoteTurn(rt.index)
+	rt.discountSuspension()
 	v := rt.view
 	if v.Deployment == nil {
 		return

@@ -57,7 +57,7 @@ func (rt *Router) checkSent() {
 	if !rt.adapting {
 		rt.adaptPools()
 	}
-	now, stallTime := rt.loop.Now(), rt.view.Config.StallTime()
+	now, stallTime := rt.discountSuspension(), rt.view.Config.StallTime()
 	rt.sent.Each(func(r *request) { r.contain(func() { r.check(now, stallTime) }) })
 }
 
@@ -93,7 +93,7 @@ func (r *request) check(now, stallTime time.Duration) {
 		r.cancel(byTimeLimit, func(error) {})
 	case r.pieces.blocksOthers(now):
 		u.interrupt(errStalledReader)
-	case r.origin.urgent && age >= r.cmd.MaxTime+probeTimeout: // its connection may be half open, and no other probe goes until it ends
+	case r.origin.urgent && now-r.askedAt >= r.cmd.MaxTime+probeTimeout: // its connection may be half open, and no other probe goes until it ends
 		r.history.Spent = true
 		u.interrupt(errUnresponsive)
 	case timeout != 0 && r.askedAt != 0 && now-r.askedAt >= timeout:

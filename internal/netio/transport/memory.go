@@ -91,9 +91,13 @@ func (c *conn) stallLimit() time.Duration { return min(c.messageTimeout(), c.loo
 
 // watchSender ends a client whose message is not whole at deadline, or has stopped coming while another needs its memory.
 func (c *conn) watchSender(deadline, moved time.Duration) {
-	had := len(c.in.B)
-	c.timer = c.after(min(deadline-c.loop.Now(), c.loop.engine.stallLimit/stallChecks), func() {
-		switch now := c.loop.Now(); {
+	had, began := len(c.in.B), c.loop.Now()
+	wait := min(deadline-began, c.loop.engine.stallLimit/stallChecks)
+	c.timer = c.after(wait, func() {
+		now := c.loop.Now()
+		lost := lostSince(began, now)
+		deadline, moved := deadline+lost, moved+lost
+		switch {
 		case now >= deadline:
 			c.refuse(c.in.B, ErrHalfSent)
 		case len(c.in.B) != had:
@@ -106,16 +110,34 @@ func (c *conn) watchSender(deadline, moved time.Duration) {
 	})
 }
 
+// lostSince returns the time since a check was set, if that is so long that the loop cannot have run meanwhile, and else 0.
+func lostSince(set, now time.Duration) time.Duration {
+	if now-set < 2*StallLimit/stallChecks {
+		return 0
+	}
+	return now - set
+}
+
+// watchReader has checkReader called within wait.
+func (c *conn) watchReader(wait time.Duration) {
+	out, began := c.out, c.loop.Now()
+	out.timer = c.after(min(wait, StallLimit/stallChecks), func() {
+		now := c.loop.Now()
+		out.moved = min(out.moved+lostSince(began, now), now)
+		c.checkReader()
+	})
+}
+
 // checkReader lets a client that has stopped reading be, unless another needs the memory.
 func (c *conn) checkReader() {
 	out, limit, now := c.out, c.stallLimit(), c.loop.Now()
 	switch wait := out.moved + limit - now; {
 	case limit == 0:
 	case wait > 0:
-		out.timer = c.after(wait, c.checkReader)
+		c.watchReader(wait)
 	case slices.ContainsFunc(out.queue, func(r buffer.Ref) bool { return r.Needed(now) }):
 		c.end(ErrNotReading)
 	default:
-		out.timer = c.after(max(limit/stallChecks, retryDelay), c.checkReader)
+		c.watchReader(max(limit/stallChecks, retryDelay))
 	}
 }

@@ -33,7 +33,7 @@ func (c *conn) backlog() *backlog {
 		c.out = &backlog{moved: c.loop.Now()}
 		c.loop.Post(c.contained(c.flush))
 		if limit := c.stallLimit(); limit > 0 {
-			c.out.timer = c.after(limit, c.checkReader)
+			c.watchReader(limit)
 		}
 	}
 	return c.out
