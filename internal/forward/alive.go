@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"slices"
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/cluster"
@@ -20,6 +21,13 @@ func (m *member) checkAlive(s *sdam.Server, as *cluster.User, age time.Duration)
 	loop, c := m.router.loop, &m.catchUps[reads.Local]
 	if c.probe == nil && loop.Now()-c.probedAt >= max(aliveInterval, age/4) {
 		loop.Post(c.prepare(new(probe), s, as))
+	}
+}
+
+// noteHandshake counts a connection that has opened as a sign of life.
+func (rt *Router) noteHandshake(shared *cluster.Member) {
+	if i := slices.Index(rt.view.Members, shared); i >= 0 {
+		rt.members[i].replies++
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/reads"
+	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
@@ -31,14 +32,18 @@ type catchUp struct {
 	timer    transport.Timer     // for the first of them, or for one that has gone
 	probe    *probe              // nil unless one is running
 	probedAt time.Duration
+	// connectedAt is when a probe that had to wait for its connection last got it.
+	connectedAt time.Duration
 }
 
 // probe is one question to a member.
 type probe struct {
-	want  reads.Position
-	asker uint64 // the serial of the read that it was made from
-	term  int64  // of the member's Progress then
-	query []byte // nil for a hello
+	want    reads.Position
+	asker   uint64 // the serial of the read that it was made from
+	term    int64  // of the member's Progress then
+	query   []byte // nil for a hello
+	written bool
+	queued  bool // it is waiting for a connection
 	// The member is silent if it has no further replies when the timer ends.
 	replies uint64
 	timer   transport.Timer
@@ -61,7 +66,7 @@ func (c *catchUp) keepAsking() {
 	}
 	rt, first := c.member.router, c.waiting.Front().Value
 	if c.timer == nil {
-		c.timer = rt.loop.After(first.wait.since+rt.maxWait(first.server)-rt.loop.Now(), c.endWaits)
+		c.timer = rt.loop.After(c.waitEnds(first)-rt.loop.Now(), c.endWaits)
 	}
 	if c.probe == nil {
 		want := first.fresh.want
@@ -72,6 +77,15 @@ func (c *catchUp) keepAsking() {
 	}
 }
 
+// waitEnds returns when a read has waited for as long as it may. That leaves out the opening of its probe's connection.
+func (c *catchUp) waitEnds(r *request) time.Duration {
+	asked := r.wait.since + route.OpeningTime(r.server)
+	if c.probe == nil || !c.probe.queued {
+		asked = min(asked, max(r.wait.since, c.connectedAt))
+	}
+	return asked + c.member.router.maxWait(r.server)
+}
+
 // endWaits gives the member up, if the first read has waited for as long as it may.
 func (c *catchUp) endWaits() {
 	c.timer = nil
@@ -79,7 +93,7 @@ func (c *catchUp) endWaits() {
 		return
 	}
 	rt, first := c.member.router, c.waiting.Front().Value
-	if rt.loop.Now()-first.wait.since >= rt.maxWait(first.server) {
+	if rt.loop.Now() >= c.waitEnds(first) {
 		c.member.Progress.Behind[c.level].Store(true)
 		c.waiting.Each(func(r *request) {
 			r.fresh.gaveUp, r.fresh.fallback = !r.fresh.secondaryOnly, status.WaitedInVain
@@ -114,19 +128,32 @@ func (c *catchUp) prepare(p *probe, s *sdam.Server, as *cluster.User) (send func
 		body, patience = command.IsMaster(), rt.maxWait(s)
 	}
 	c.probe = p
-	c.expectReply(p, patience)
-	return func() { rt.callUrgently(as, body, c.member.Address, func(reply []byte) { c.probed(p, reply) }) }
+	// A frozen member lets no connection open, so the wait for one is bounded too.
+	opening := patience + route.OpeningTime(s)
+	c.expectReply(p, opening, opening)
+	written := func() {
+		if p.queued {
+			p.queued, c.connectedAt = false, rt.loop.Now()
+		}
+		p.written = true
+		p.timer.Stop()
+		c.expectReply(p, patience, min(patience, rt.view.Config.Reads.MaxWait))
+	}
+	return func() {
+		rt.callUrgently(as, body, c.member.Address, written, func(reply []byte) { c.probed(p, reply) })
+		p.queued = !p.written
+	}
 }
 
-// expectReply gives a member that has a probe some time to answer anything at all.
-func (c *catchUp) expectReply(p *probe, patience time.Duration) {
+// expectReply gives a member that has a probe some time to answer anything at all, and after each sign of life some further time.
+func (c *catchUp) expectReply(p *probe, patience, further time.Duration) {
 	m, rt := c.member, c.member.router
 	c.probedAt, p.replies = rt.loop.Now(), m.replies
-	p.timer = rt.loop.After(patience, func() {
+	p.timer = transport.AfterAwake(rt.loop, patience, func() {
 		if m.replies == p.replies {
 			m.leaveSilent()
 		} else {
-			c.expectReply(p, min(patience, rt.view.Config.Reads.MaxWait))
+			c.expectReply(p, further, further)
 		}
 	})
 }

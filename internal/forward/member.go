@@ -37,7 +37,7 @@ type member struct {
 	roundTrip   time.Duration // its monitor's average, or 0
 	fastest     time.Duration // of the replies since the last sweep, or 0
 	catchUps    [reads.Levels]catchUp
-	replies     uint64          // of any kind, so far
+	replies     uint64          // of any kind, and handshakes, so far
 	aliveCheck  transport.Timer // nil unless one is due for the reads that queue
 
 	polling   bool // see pollMembers

@@ -29,8 +29,9 @@ type origin struct {
 
 	// For housekeeping.
 	callback  func(reply []byte)
-	urgent    bool // clients' requests wait for it, so it does not queue behind them
-	versioned bool // a server has asked for its apiVersion
+	written   func() // unless nil, it is called whenever the command goes to a server
+	urgent    bool   // clients' requests wait for it, so it does not queue behind them
+	versioned bool   // a server has asked for its apiVersion
 
 	// For the proxy's own commands.
 	server   string        // unless empty, the only one that may get it
@@ -38,6 +39,12 @@ type origin struct {
 }
 
 func (o *origin) isClients() bool { return o.kind <= translated }
+
+func (o *origin) noteWritten() {
+	if o.written != nil {
+		o.written()
+	}
+}
 
 // parent returns the request whose script has made this one, or nil.
 func (o *origin) parent() *request {
@@ -53,9 +60,9 @@ func (rt *Router) Call(as *cluster.User, body []byte, server string, callback fu
 }
 
 // callUrgently is Call for a command that clients' requests wait for.
-func (rt *Router) callUrgently(as *cluster.User, body []byte, server string, callback func(reply []byte)) {
+func (rt *Router) callUrgently(as *cluster.User, body []byte, server string, written func(), callback func(reply []byte)) {
 	rt.urgent++
-	rt.keepHouse(as, body, origin{kind: housekeeping, server: server, callback: rt.guarded(callback), urgent: true})
+	rt.keepHouse(as, body, origin{kind: housekeeping, server: server, callback: rt.guarded(callback), written: written, urgent: true})
 }
 
 func (rt *Router) keepHouse(as *cluster.User, body []byte, from origin) {

@@ -20,7 +20,7 @@ func (rt *Router) pollMembers() {
 		}
 		if t := v.Description.Servers[i].Type; wanted && !m.polling && (t == sdam.RSPrimary || t == sdam.RSSecondary) {
 			m.polling = true
-			rt.callUrgently(rt.cluster.Directory.ProxyUser(), command.IsMaster(), m.Address, m.polled)
+			rt.callUrgently(rt.cluster.Directory.ProxyUser(), command.IsMaster(), m.Address, nil, m.polled)
 		}
 	}
 }
@@ -55,7 +55,7 @@ func (rt *Router) pollDefaultConcern() {
 		concern.Forget()
 	case known && concern.Due(rt.loop.Now()):
 		concern.Asking()
-		rt.callUrgently(rt.cluster.Directory.ProxyUser(), command.GetDefaultConcerns(), primary.Address, func(body []byte) {
+		rt.callUrgently(rt.cluster.Directory.ProxyUser(), command.GetDefaultConcerns(), primary.Address, nil, func(body []byte) {
 			refused := concern.Take(command.ReplyOf(body), rt.loop.Now())
 			if refused {
 				rt.cluster.Log.Warn("the proxy's account may not run getDefaultRWConcern, so readYourWrites waits as for majority reads: grant it the role clusterMonitor")

@@ -68,6 +68,7 @@ func (r *request) enter(next stage) {
 		r.joinMember()
 		r.upstream.request, r.upstream.expect = r, r.id
 		rt.watch(r)
+		r.origin.noteWritten()
 	case done:
 		r.release()
 	}

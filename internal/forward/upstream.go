@@ -71,6 +71,7 @@ func (u *upstream) connected(conn transport.Conn, hello []byte) transport.Handle
 	u.member.Progress.Reconnect(reads.PositionOf(&server))
 	u.cancelDial()
 	u.router.adoptLatest() // the handshake may have shown that the server has another role
+	u.router.noteHandshake(u.member)
 	if u.closed {
 		conn.Close()
 	} else {
