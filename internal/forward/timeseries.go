@@ -44,7 +44,7 @@ func (n *numbering) checkCollection(index int) {
 	if known { // others go by that meanwhile
 		rt.kinds[namespace] = collectionKind{kind.ordinary, r.now()}
 	}
-	question, first := route.AskKind(&r.cmd)
+	question, first := route.AskKind(&r.cmd, &rt.view.Description.Servers[index])
 	(&scriptRun{r: r, script: question, then: func() {
 		if question.Answered {
 			n.refused = !question.Ordinary

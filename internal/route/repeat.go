@@ -111,10 +111,10 @@ const kindTime = time.Second
 // KindQuestion is the script that asks whether an insert's collection is an ordinary one. One that does not exist will be.
 type KindQuestion struct{ Answered, Ordinary bool }
 
-// AskKind starts it.
-func AskKind(r *command.Request) (*KindQuestion, script.Step) {
+// AskKind starts it. On a new proxy, it is the first to need a connection to the server.
+func AskKind(r *command.Request, s *sdam.Server) (*KindQuestion, script.Step) {
 	question := command.KindOfCollection(string(r.DB), string(r.Collection()), r.APIFields())
-	return new(KindQuestion), script.Send("", command.With(question, command.MaxTimeField(kindTime)))
+	return new(KindQuestion), script.Send("", command.With(question, command.MaxTimeField(kindTime+OpeningTime(s))))
 }
 
 // Continue takes the answer.
