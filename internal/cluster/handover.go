@@ -13,6 +13,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/awake"
 	"github.com/mongoroute/mongoroute/internal/ops/switchover"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
@@ -149,9 +150,8 @@ func (c *Cluster) handOver(ctx context.Context, o switchover.Options) (result sw
 
 // linkTime is what a command may spend on the way to a member, if it has to connect, with TLS, and log in.
 func (c *Cluster) linkTime(address string) time.Duration {
-	const roundTrips = 8
 	if s, present := c.View().Description.Server(address); present {
-		return roundTrips * s.RTT
+		return route.OpeningTime(s)
 	}
 	return 0
 }
@@ -187,13 +187,19 @@ func (c *Cluster) await(ctx context.Context, limit time.Duration, result <-chan 
 
 var errNoAnswer = errors.New("it did not answer in time")
 
-func (c *Cluster) freeze(ctx context.Context, members []string, d time.Duration) (err error) {
-	for _, address := range members {
-		if cause := c.await(ctx, commandTime+c.linkTime(address), c.call(address, command.Freeze(d))); cause != nil && err == nil {
-			err = fmt.Errorf("replSetFreeze on %s: %w", address, cause)
-		}
+// freeze asks all at once, since each may need a new connection and a step has only so long.
+func (c *Cluster) freeze(ctx context.Context, members []string, d time.Duration) error {
+	errs := make([]error, len(members))
+	var asking sync.WaitGroup
+	for i, address := range members {
+		asking.Go(func() {
+			if err := c.await(ctx, commandTime+c.linkTime(address), c.call(address, command.Freeze(d))); err != nil {
+				errs[i] = fmt.Errorf("replSetFreeze on %s: %w", address, err)
+			}
+		})
 	}
-	return err
+	asking.Wait()
+	return cmp.Or(errs...)
 }
 
 // stepDown does not return while the command may still take effect, unless its error says so.
