@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"time"
 )
 
 // Machine applies the discovery rules to the outcomes that it is given. It has
@@ -110,6 +111,14 @@ func (m *Machine) ReportHandshake(generation uint64, outcome Server) Effects {
 		return Effects{}
 	}
 	return m.ReportCheck(outcome)
+}
+
+// reportFirstRTT replaces the round trip that has stood in for a server's since an outage. The server must be present.
+func (m *Machine) reportFirstRTT(address string, rtt time.Duration) Effects {
+	c := m.begin()
+	s, _ := c.Server(address)
+	s.RTT = rtt
+	return c.commit()
 }
 
 // Interrupt marks a server Unknown and clears its pool, connections in use too.

@@ -16,6 +16,7 @@ type monitor struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	wake     chan struct{} // holds a request until the next check begins
+	resample chan struct{} // holds a request for a round trip's sample
 
 	// Only the monitor's goroutine touches these.
 	probe     probe
@@ -44,6 +45,7 @@ func (t *Topology) startMonitor(address string) *monitor {
 		address:  address,
 		streams:  t.config.streams(),
 		wake:     make(chan struct{}, 1),
+		resample: make(chan struct{}, 1),
 		probe:    probe{config: t.config, address: address},
 	}
 	m.ctx, m.cancel = context.WithCancel(t.ctx)
@@ -123,9 +125,6 @@ func (m *monitor) finish(c *check, a checkResult) (wasKnown, applied bool) {
 	}
 	old, _ := t.machine.Description().Server(m.address)
 	wasKnown = old.Type.Known()
-	if !wasKnown && !c.awaited {
-		m.rtt.restart()
-	}
 	now := time.Now()
 	m.notBefore, m.urgency = now.Add(minHeartbeatFrequency), whenIdle
 	t.applyEffects(t.machine.ReportCheck(m.rtt.record(a, c.awaited, now)))
@@ -221,11 +220,45 @@ func (m *monitor) sampleRTT(ctx context.Context) {
 	t := m.topology
 	p := probe{config: t.config, address: m.address}
 	defer p.close()
-	for ok := true; ok; ok = pause(ctx, t.config.HeartbeatFrequency) {
-		if a := p.run(ctx, false); a.server.Err == nil {
-			t.mu.Lock()
-			m.rtt.add(a.elapsed)
-			t.mu.Unlock()
+	for ctx.Err() == nil {
+		t.mu.Lock()
+		starts := m.rtt.starts
+		t.mu.Unlock()
+		if a := p.run(ctx, false); a.server.Err == nil && !a.suspended {
+			t.update(func() Effects { return m.takeSample(a.elapsed, starts) })
+		}
+		select {
+		case <-ctx.Done():
+		case <-m.resample:
+		case <-time.After(t.config.HeartbeatFrequency):
+		}
+	}
+}
+
+// takeSample drops a sample that an outage has touched, and publishes the first after one. The caller holds the mutex.
+func (m *monitor) takeSample(sample time.Duration, starts int) Effects {
+	machine := m.topology.machine
+	if s, ok := machine.Description().Server(m.address); !ok || !s.Type.Known() || starts != m.rtt.starts {
+		return Effects{}
+	}
+	m.rtt.add(sample)
+	if len(m.rtt.recent) > 1 {
+		return Effects{}
+	}
+	return machine.reportFirstRTT(m.address, sample)
+}
+
+// followChange clears the average when the server is lost, and asks for a sample
+// if it is back by a reply that gave none. The caller holds the mutex.
+func (m *monitor) followChange(s *Server) {
+	if s.Type.Known() && len(m.rtt.recent) > 0 {
+		return
+	}
+	m.rtt.restart()
+	if s.Type.Known() {
+		select {
+		case m.resample <- struct{}{}:
+		default:
 		}
 	}
 }

@@ -35,9 +35,10 @@ type probe struct {
 
 // checkResult is the outcome of one hello.
 type checkResult struct {
-	server  Server
-	reply   bson.Raw      // nil after a network error
-	elapsed time.Duration // without the dial, if that succeeded
+	server    Server
+	reply     bson.Raw      // nil after a network error
+	elapsed   time.Duration // without the dial, if that succeeded
+	suspended bool          // this process was, so elapsed is no round trip
 }
 
 // run makes one check. It may be awaited only if version is set.
@@ -62,7 +63,7 @@ func (p *probe) run(ctx context.Context, awaited bool) (a checkResult) {
 		start = time.Now()
 		reply, err = p.exchange(ctx, command, awaited)
 	}
-	a = checkResult{reply: bson.Raw(reply), elapsed: time.Since(start)}
+	a = checkResult{reply: bson.Raw(reply), elapsed: time.Since(start), suspended: awake.Suspended(ctx)}
 	if err != nil {
 		a.server = Server{Address: p.address, Err: describeFailure(err, p.config.ConnectTimeout+wait)}
 	} else {

@@ -14,6 +14,7 @@ const (
 type rttStats struct {
 	average time.Duration
 	recent  []time.Duration
+	starts  int // counts the calls of restart, so that a sample that spans one can be dropped
 }
 
 func (r *rttStats) add(sample time.Duration) {
@@ -25,8 +26,8 @@ func (r *rttStats) add(sample time.Duration) {
 }
 
 // restart makes the next sample the first. Until then the old average stands
-// in, for an application's handshake: zero would pass for the nearest server.
-func (r *rttStats) restart() { r.recent = nil }
+// in, for a stream's reply or an application's handshake: zero would pass for the nearest server.
+func (r *rttStats) restart() { r.recent, r.starts = nil, r.starts+1 }
 
 // stamp fills in the fields of an outcome that no reply holds.
 func (r *rttStats) stamp(s *Server, now time.Time) {
@@ -44,7 +45,7 @@ func (r *rttStats) stamp(s *Server, now time.Time) {
 func (r *rttStats) record(a checkResult, awaited bool, now time.Time) Server {
 	if a.server.Err != nil {
 		r.restart()
-	} else if !awaited {
+	} else if !awaited && !a.suspended {
 		r.add(a.elapsed)
 	}
 	r.stamp(&a.server, now)

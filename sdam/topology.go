@@ -211,6 +211,9 @@ func (t *Topology) applyEffects(effects Effects) {
 			m.stop()
 			delete(t.monitors, e.Address)
 		}
+		if m := t.monitors[e.Address]; m != nil && e.Kind == ServerChanged {
+			m.followChange(e.Server)
+		}
 		t.publish(e)
 		if e.Kind == ServerOpening && !t.config.LoadBalanced {
 			t.monitors[e.Address] = t.startMonitor(e.Address)

@@ -70,12 +70,22 @@ func (t *timeout) Deadline() (time.Time, bool) {
 	return own, true
 }
 
-// Dial calls dial, and once more if that has run into a deadline which has since moved.
+// Suspended reports whether a context from WithTimeout has left any time out.
+func Suspended(ctx context.Context) bool {
+	t, ok := ctx.(*timeout)
+	if !ok {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.countdown.excused > 0 || t.countdown.excuses(time.Since(t.began))
+}
+
+// Dial calls dial, and once more if that fails across a suspension.
 // Package net reads a deadline once, to share the time among a name's addresses.
 func Dial[C any](ctx context.Context, dial func() (C, error)) (C, error) {
-	was, _ := ctx.Deadline()
 	conn, err := dial()
-	if is, bounded := ctx.Deadline(); err != nil && bounded && time.Until(was) <= 0 && time.Until(is) > 0 && ctx.Err() == nil {
+	if err != nil && Suspended(ctx) && ctx.Err() == nil {
 		return dial()
 	}
 	return conn, err
