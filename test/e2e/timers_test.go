@@ -4,8 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/mongoroute/mongoroute/test/mongotest"
 )
 
@@ -13,7 +11,6 @@ func TestTimersThatJudgeAServer(t *testing.T) {
 	failoverCases(t, 3, mongotest.Options{Relayed: true}, []failoverCase{
 		{"a write outlasts the proxy's suspension", aWriteOutlastsASuspension},
 		{"a held request outlasts the proxy's suspension", aHoldOutlastsASuspension},
-		{"slow reads on distant secondaries run once", slowDistantReadsRunOnce},
 		{"distant secondaries that freeze are left", func(t *testing.T, set failoverSet) {
 			set.moveAway(t, 50*time.Millisecond)
 			readsLeaveAFrozenMember(t, set)
@@ -62,29 +59,36 @@ func aHoldOutlastsASuspension(t *testing.T, set failoverSet) {
 	accepted(t, c.reply())
 }
 
-func slowDistantReadsRunOnce(t *testing.T, set failoverSet) {
-	set.moveAway(t, 150*time.Millisecond)
-	a := startReading(t, set, proxyOptions{listener: freshReads})
+// With a login, a connection takes longer to open than a probe's answer may.
+func TestSlowReadsOnDistantSecondariesRunOnce(t *testing.T) {
+	needsServer(t, 4, 4)
+	t.Parallel()
+	set := failoverSet{mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{
+		Options: mongotest.Options{Relayed: true, Security: mongotest.Security{Login: true}}, ElectionTimeout: 10 * time.Minute, Members: make([]mongotest.Member, 3)})}
 	primary := set.primary(t)
+	set.moveAway(t, 100*time.Millisecond)
+	a := startProxy(t, proxyOptions{uri: set.URI() + longTimeouts + wideWindow, admin: true, listener: freshReads, cluster: "auth: {mode: shared}"})
+	a.dial().ok(append(insertOf(numbered(1)...), "writeConcern", doc("w", 3))...)
+	a.awaitMetric(3, "member_up")
+	onEach := func(servers []*mongotest.Server, command ...any) (n int) {
+		for _, s := range servers {
+			reply, err := s.Command(t.Context(), a.db, doc(append(command, "$readPreference", prefer("nearest"))...))
+			must(t, err)
+			count, _ := reply.Lookup("n").AsInt64OK()
+			n += int(count)
+		}
+		return n
+	}
+	onEach(set.Members(), "profile", 2)
 	readers := make([]*client, 20)
 	for i := range readers {
 		readers[i] = a.dial()
-	}
-	for _, s := range set.Members() {
-		a.direct(s).ok("profile", 2)
-	}
-	for _, c := range readers {
-		c.send("find", coll, "filter", doc("_id", 0, "$where", "sleep(1000) || true"), "comment", "slow")
+		readers[i].send("find", coll, "filter", doc("$where", "sleep(1000) || true"), "comment", "slow")
 	}
 	for _, c := range readers {
 		equal(t, "documents", len(batch(t, c.reply())), 1)
 	}
-	runs := func(servers ...*mongotest.Server) (n int) {
-		for _, s := range servers {
-			n += len(batch(t, a.direct(s).ok("find", "system.profile", "filter", bson.M{"command.comment": "slow"}, "$readPreference", prefer("nearest"))))
-		}
-		return n
-	}
-	equal(t, "runs on the primary", runs(primary), 0)
-	equal(t, "runs on the secondaries", runs(set.others(primary)...), len(readers))
+	runs := []any{"count", "system.profile", "query", doc("command.comment", "slow")}
+	equal(t, "runs on the primary", onEach([]*mongotest.Server{primary}, runs...), 0)
+	equal(t, "runs on the secondaries", onEach(set.others(primary), runs...), len(readers))
 }
