@@ -84,7 +84,7 @@ func (s *Shard) collect() {
 
 // serve gives the unserved waiters the idle connections, and looks for more.
 func (s *Shard) serve() {
-	for s.unserved.Len() > 0 && len(s.idle) > 0 {
+	for s.unserved.Len() > 0 && len(s.idle) > s.kept() {
 		s.unserved.Front().Value.grant(s.takeIdle())
 	}
 	s.supply()
@@ -127,7 +127,7 @@ func (s *Shard) notify() {
 func (s *Shard) share() {
 	for len(s.idle) > 0 {
 		to := s.neediestOther()
-		if to == nil {
+		if to == nil || len(s.idle) <= s.kept() {
 			return
 		}
 		s.takeIdle().moveTo(to)
@@ -150,7 +150,7 @@ func (s *Shard) neediestOther() (neediest *Shard) {
 // place finds the use for a connection that is free.
 func (s *Shard) place(c *Conn) {
 	first := s.unserved.Front()
-	if first == nil {
+	if first == nil || len(s.idle) < s.kept() {
 		s.makeIdle(c)
 		return
 	}

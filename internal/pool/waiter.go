@@ -39,7 +39,7 @@ func (s *Shard) Borrow(claim Claim, w *Waiter, b Borrower) *Conn {
 	m.mu.Lock()
 	f := s.pool.flowFor(&claim)
 	admitted := m.admits(f) && (claim.Lane != f.queue.lane || !m.reads.holdsBack(f) && f.waiting == 0)
-	if admitted && len(s.idle) > 0 {
+	if admitted && len(s.idle) > 0 && (len(s.idle) >= len(s.pool.apps) || len(s.idle) > s.pool.kept()) {
 		granted := f.take()
 		m.mu.Unlock()
 		c := s.takeIdle()
@@ -59,6 +59,9 @@ func (s *Shard) Borrow(claim Claim, w *Waiter, b Borrower) *Conn {
 		s.loop.Post(func() { s.refuseWaiters(ErrClosed) })
 	} else {
 		s.supply()
+		if len(s.idle) > 0 { // they are kept no more if that dial has taken the last place
+			s.notify()
+		}
 	}
 	return nil
 }

@@ -42,6 +42,21 @@ func TestAFarServer(t *testing.T) {
 	t.Run("gets no more at once than a written maxConnecting", func(t *testing.T) {
 		burst(t, start(t, "&maxConnecting=20"), 20)
 	})
+	t.Run("keeps an application's connection from another's burst", func(t *testing.T) {
+		a := start(t, "&maxConnecting=1")
+		quiet := a.introduce("quiet", "raw")
+		quiet.ok("find", coll)
+		for range 20 {
+			a.dial().sleep()
+		}
+		await(t, "the burst to wait for connections", func() bool {
+			pool := a.cluster().Members[0].Pool
+			return pool.Busy+pool.Waiting == 20
+		})
+		equal(t, "a connection is idle", a.cluster().Members[0].Pool.Idle > 0, true)
+		quiet.ok("find", coll)
+		a.wake(server)
+	})
 	t.Run("keeps the connection of a client that gives up", func(t *testing.T) {
 		a := start(t, "")
 		impatient := a.dial()

@@ -35,9 +35,9 @@ func TestSecureALongNameIsNeitherLookedUpNorLogged(t *testing.T) {
 	t.Parallel()
 	a := anySecure(t).startProxy(t, proxyOptions{relayed: true})
 	long := strings.Repeat("long", 1000)
-	for _, u := range []*secureUser{secureUserOf(a.db, long, "p"), secureUserOf(long, "u", "p")} {
+	for u, says := range map[*secureUser]string{secureUserOf(a.db, long, "p"): "too long", secureUserOf(long, "u", "p"): "over the proxy's limit"} {
 		c := a.dial()
-		mentions(t, text(u.logIn(c), "errmsg"), "too long")
+		mentions(t, text(u.logIn(c), "errmsg"), says)
 		u.begin(c, secureStyle{mechanism: secureSHA256, speculative: true})
 		equal(t, "a challenge came", has(accepted(t, c.reply()), "speculativeAuthenticate"), false)
 	}
