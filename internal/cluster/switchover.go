@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,13 +18,22 @@ import (
 // This file has an instance's side of the steps of a switchover, but for the hand-over.
 
 const (
-	// briefWork is the most that requests are held for the work before them, and so the age from which work counts as long.
-	briefWork = time.Second
 	// A hold ends by itself this long after the step-down would have.
 	leaseMargin = 4 * time.Second
 	// lastErrorTime is how long after an old opcode's write its getLastError is expected.
 	lastErrorTime = 20 * time.Millisecond
 )
+
+// briefWork is the most that requests are held for the work before them, and so the age from which work counts as long.
+// Each of a transaction's statements takes a round trip.
+func briefWork(v *View) time.Duration {
+	const statements, most = 12, 3 * time.Second
+	primary, known := v.Description.Primary()
+	if !known {
+		return time.Second
+	}
+	return min(time.Second+statements*cmp.Or(primary.MinRTT, primary.RTT), most)
+}
 
 // switchoverHold is the state between Hold and Release.
 type switchoverHold struct {
@@ -44,7 +54,7 @@ func (c *Cluster) Switchover(ctx context.Context, step string, o switchover.Opti
 		result.Excluded = c.View().excluded
 		_, _, err = successors(c.View(), o)
 		if err == nil {
-			err = c.List(&status.Filter{MinAge: briefWork}, true, &result.Work)
+			err = c.List(&status.Filter{MinAge: briefWork(c.View())}, true, &result.Work)
 		}
 	case switchover.Prepare:
 		var f field
@@ -79,12 +89,13 @@ func (c *Cluster) holdHarmed(ctx context.Context, o switchover.Options) (left st
 		return left, errSwitching
 	}
 	var lease *time.Timer
-	lease = time.AfterFunc(briefWork+catchUpTime(o)+leaseMargin, func() { c.release(func() bool { return h.lease == lease }) })
+	brief := briefWork(c.View())
+	lease = time.AfterFunc(brief+catchUpTime(o)+leaseMargin, func() { c.release(func() bool { return h.lease == lease }) })
 	h.lease = lease
 	c.Timeline.Plan(time.Now())
 	c.change(func(v *View) { v.switching = true })
 
-	ctx, cancel := context.WithTimeout(ctx, briefWork)
+	ctx, cancel := context.WithTimeout(ctx, brief)
 	defer cancel()
 	var quietSince time.Time
 	_ = c.Instance.poll(ctx, func() bool { // at the timeout, left says why

@@ -78,8 +78,12 @@ func (r *request) limitQueueing() {
 		r.wakeUp(at, func() {
 			r.fail(command.ExceededTimeLimit, fmt.Sprintf("no connection to %s became free within waitQueueTimeoutMS (%v)", r.member.Address, limit))
 		})
-	default:
+	case search:
 		r.wakeUp(at, r.retry)
+	default:
+		r.wakeUp(at, func() {
+			r.fail(command.MaxTimeMSExpired, "operation exceeded time limit while it waited for a connection to "+r.member.Address)
+		})
 	}
 }
 

@@ -34,7 +34,7 @@ type member struct {
 	comeback    route.Comeback
 	trustedAt   time.Duration // when the pause after its comeback ends
 	pace        reads.Pace
-	roundTrip   time.Duration // its monitor's average, or 0
+	roundTrip   time.Duration // the least that its monitor has lately seen, or 0
 	fastest     time.Duration // of the replies since the last sweep, or 0
 	catchUps    [reads.Levels]catchUp
 	replies     uint64          // of any kind, and handshakes, so far
@@ -59,7 +59,7 @@ func (m *member) observe(s *sdam.Server) {
 	if cameBack {
 		m.trustedAt = now + route.ComebackPause
 	}
-	m.roundTrip = s.RTT
+	m.roundTrip = earliest(s.RTT, s.MinRTT)
 	m.reportDistance()
 	m.Pool.Sync(m.router.index, s.Pool.Generation, s.Pool.Ready && s.Type.DataBearing())
 }

@@ -38,6 +38,9 @@ type Conn struct {
 	idleSince time.Duration // 0 until a sweep has seen it idle
 	state     state
 	fresh     bool // it has not served its loop yet, so it is not taken away
+
+	kept    bool // it is idle, and kept for an application
+	keptFor string
 }
 
 // Loop returns the index of the loop that c is on.
@@ -104,7 +107,11 @@ func (c *Conn) returnPermit(serves bool) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	a := c.permit.flow.app
 	c.permit.giveBack()
+	if serves {
+		s.keepFor(a, c)
+	}
 	m.admitWaiters(s, serves)
 }
 
@@ -166,6 +173,7 @@ func (c *Conn) Discard() {
 		s.idle = slices.DeleteFunc(s.idle, func(other *Conn) bool { return other == c })
 		s.spare.Store(len(s.idle) > 0)
 	}
+	s.unkeep(c)
 	c.state = gone
 	c.node.Remove()
 	s.pool.unreserve()

@@ -10,8 +10,6 @@ const (
 	placesPerMillisecond, dialsPerMillisecond = 20, 2
 	// maxRoundTrip bounds that growth.
 	maxRoundTrip = 200 * time.Millisecond
-	// From this round trip on, a new connection takes long enough for each application to keep one.
-	farAway = 5 * time.Millisecond
 	// A sample counts for one or two of these.
 	sampleAge = 5 * time.Second
 )
@@ -60,29 +58,3 @@ func (m *Member) ObserveRoundTrip(sample, now time.Duration) {
 
 // RoundTrip returns the time that a request spends on the wire. Any goroutine may call it.
 func (m *Member) RoundTrip() time.Duration { return m.limits.Load().roundTrip }
-
-// kept returns how many idle connections are left for the applications that are between two requests, so that another's burst
-// does not make them wait for new ones. That holds only while the burst can open its own. It is called under Member.mu.
-func (p *pool) kept() (n int) {
-	m, limits := p.member, p.member.limits.Load()
-	if limits.roundTrip < farAway || len(p.apps) < 2 || p.room(limits) <= 0 || m.full() || p.dialAfter.Load() != 0 {
-		return 0
-	}
-	for _, a := range p.apps {
-		if a.requests == 0 {
-			n++
-		}
-	}
-	return n
-}
-
-// kept takes the lock, unless the server is near.
-func (s *Shard) kept() int {
-	m := s.pool.member
-	if m.RoundTrip() < farAway {
-		return 0
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return s.pool.kept()
-}

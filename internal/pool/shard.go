@@ -11,8 +11,8 @@ import (
 const (
 	// dialPause follows a failed dial.
 	dialPause = 100 * time.Millisecond
-	// A connection beyond the ordinary lane's is closed once it has been idle for this long.
-	surplusIdle = 10 * time.Second
+	// A connection beyond the ordinary lane's is closed once it has been idle for this long, and so many round trips.
+	surplusIdle, surplusRoundTrips = 10 * time.Second, 500
 )
 
 // Shard is one loop's part of a pool.
@@ -24,6 +24,7 @@ type Shard struct {
 
 	conns    list.List[*Conn]   // in every state
 	idle     []*Conn            // the longest idle first
+	kept     map[string]*Conn   // those of them that are, by application
 	waiters  list.List[*Waiter] // all of them
 	admitted list.List[*Waiter] // guarded by Member.mu: they have a permit, which the loop has yet to see
 	unserved list.List[*Waiter] // they have a permit, and wait for a connection
@@ -32,20 +33,25 @@ type Shard struct {
 
 	// For the other loops. Each side writes its own counter before it reads the
 	// other's, so a waiter and an idle connection cannot miss each other.
-	waiting  atomic.Int32 // how many are unserved
-	spare    atomic.Bool  // there are idle connections
-	since    atomic.Int64 // of the first unserved, or 0
-	incoming atomic.Int32 // connections on their way here
+	waiting  atomic.Int32        // how many are unserved
+	spare    atomic.Bool         // there are idle connections
+	since    atomic.Int64        // of the first unserved, or 0
+	firstApp atomic.Pointer[app] // of the latest to have been the first
+	incoming atomic.Int32        // connections on their way here
 	notified atomic.Bool
 }
 
-func (s *Shard) takeIdle() *Conn {
-	last := len(s.idle) - 1
-	c := s.idle[last]
-	s.idle[last], s.idle = nil, s.idle[:last]
-	if last == 0 {
+// take looks from the end, where the connection nearly always is.
+func (s *Shard) take(c *Conn) *Conn {
+	i := len(s.idle) - 1
+	for s.idle[i] != c {
+		i--
+	}
+	s.idle = slices.Delete(s.idle, i, i+1)
+	if len(s.idle) == 0 {
 		s.spare.Store(false)
 	}
+	s.unkeep(c)
 	c.state = lent
 	return c
 }
@@ -60,6 +66,7 @@ func (s *Shard) publishUnserved() {
 	var since time.Duration
 	if first := s.unserved.Front(); first != nil {
 		since = first.Value.since
+		s.firstApp.Store(first.Value.flow.app)
 	}
 	s.since.Store(int64(since))
 	now := int32(s.unserved.Len())
@@ -84,8 +91,13 @@ func (s *Shard) collect() {
 
 // serve gives the unserved waiters the idle connections, and looks for more.
 func (s *Shard) serve() {
-	for s.unserved.Len() > 0 && len(s.idle) > s.kept() {
-		s.unserved.Front().Value.grant(s.takeIdle())
+	for s.unserved.Len() > 0 && len(s.idle) > 0 {
+		s.publishUnserved()
+		c := s.idleForWaiter(s)
+		if c == nil {
+			break
+		}
+		s.unserved.Front().Value.grant(s.take(c))
 	}
 	s.supply()
 }
@@ -127,10 +139,14 @@ func (s *Shard) notify() {
 func (s *Shard) share() {
 	for len(s.idle) > 0 {
 		to := s.neediestOther()
-		if to == nil || len(s.idle) <= s.kept() {
+		if to == nil {
 			return
 		}
-		s.takeIdle().moveTo(to)
+		c := s.idleForWaiter(to)
+		if c == nil {
+			return
+		}
+		s.take(c).moveTo(to)
 	}
 }
 
@@ -150,7 +166,7 @@ func (s *Shard) neediestOther() (neediest *Shard) {
 // place finds the use for a connection that is free.
 func (s *Shard) place(c *Conn) {
 	first := s.unserved.Front()
-	if first == nil || len(s.idle) < s.kept() {
+	if first == nil || c.kept { // serve follows
 		s.makeIdle(c)
 		return
 	}
@@ -207,16 +223,18 @@ func (s *Shard) sweep() {
 	surplus, overTotal := s.pool.sweep(now)
 	for _, c := range slices.Clone(s.idle) {
 		switch {
-		case overTotal > 0, surplus > 0 && c.idleSince != 0 && now-c.idleSince >= surplusIdle:
+		case overTotal > 0, surplus > 0 && c.idleSince != 0 && now-c.idleSince >= surplusIdle+surplusRoundTrips*limits.roundTrip:
 			surplus, overTotal = surplus-1, overTotal-1
 			c.close(errEvicted)
 		case c.idleSince == 0:
 			c.idleSince = now
 		case limits.MaxIdle > 0 && now-c.idleSince >= limits.MaxIdle:
 			c.close(errIdle)
+		case now-c.idleSince >= appMemory:
+			s.unkeep(c)
 		}
 	}
-	s.supply()
+	s.serve()
 	s.fill()
 }
 

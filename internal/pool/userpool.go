@@ -30,7 +30,7 @@ type pool struct {
 func newPool(m *Member, user User) *pool {
 	p := &pool{member: m, user: user, apps: map[string]*app{}}
 	for i, loop := range m.loops {
-		p.shards = append(p.shards, &Shard{pool: p, index: i, loop: loop, local: &m.local[i]})
+		p.shards = append(p.shards, &Shard{pool: p, index: i, loop: loop, local: &m.local[i], kept: map[string]*Conn{}})
 	}
 	for lane := range lanes {
 		for kind := range p.queues[lane] {
@@ -119,7 +119,7 @@ func (p *pool) wake() {
 	}
 }
 
-// sweep returns how many connections the pool has to spare, and how many the member has beyond Total.
+// sweep returns how many connections the pool has beyond what a near server's would keep, and how many the member has beyond Total.
 func (p *pool) sweep(now time.Duration) (surplus, overTotal int) {
 	m, limits := p.member, p.member.limits.Load()
 	m.mu.Lock()
@@ -128,5 +128,5 @@ func (p *pool) sweep(now time.Duration) (surplus, overTotal int) {
 	if limits.Total > 0 {
 		overTotal = m.open - limits.Total
 	}
-	return -p.room(limits), overTotal
+	return -p.room(&m.configured), overTotal
 }

@@ -39,12 +39,10 @@ func (s *Shard) Borrow(claim Claim, w *Waiter, b Borrower) *Conn {
 	m.mu.Lock()
 	f := s.pool.flowFor(&claim)
 	admitted := m.admits(f) && (claim.Lane != f.queue.lane || !m.reads.holdsBack(f) && f.waiting == 0)
-	if admitted && len(s.idle) > 0 && (len(s.idle) >= len(s.pool.apps) || len(s.idle) > s.pool.kept()) {
-		granted := f.take()
+	if c := s.idleFor(f.app, claim.Since); admitted && c != nil {
+		c.permit = f.take()
 		m.mu.Unlock()
-		c := s.takeIdle()
-		c.permit = granted
-		return c
+		return s.take(c)
 	}
 	w.borrower, w.shard, w.since, w.flow, w.node.Value, w.turn.Value = b, s, claim.Since, f, w, w
 	s.waiters.PushBack(&w.node)
