@@ -9,12 +9,10 @@ import (
 
 // Memory is what the proxy remembers of one cluster's history, for all loops. It outlasts a change of URI, but not a move.
 type Memory struct {
-	Sessions    *session.Tables
-	Latest      route.Latest
-	Terms       replay.Terms
-	Written     reads.Mark
-	ReadConcern reads.DefaultConcern
-	Sightings   reads.History // belongs to the first loop
+	Sessions  *session.Tables
+	Latest    route.Latest
+	Terms     replay.Terms
+	Sightings reads.History // belongs to the first loop
 }
 
 func newMemory() *Memory { return &Memory{Sessions: session.NewTables()} }

@@ -5,7 +5,6 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
-	"github.com/mongoroute/mongoroute/internal/reads"
 	"github.com/mongoroute/mongoroute/internal/session"
 	"github.com/mongoroute/mongoroute/sdam"
 )
@@ -33,7 +32,7 @@ func (v *View) noteTerms() {
 	}
 }
 
-// noteElection closes the transactions of an earlier primary, and has reads wait for what the new one has. It is called under Cluster.mu.
+// noteElection closes the transactions of an earlier primary. It is called under Cluster.mu.
 func (c *Cluster) noteElection(v *View) {
 	d := v.Deployment
 	primary, known := v.Description.Primary()
@@ -41,7 +40,6 @@ func (c *Cluster) noteElection(v *View) {
 		return
 	}
 	d.election = primary.ElectionID
-	d.Memory.Written.Raise(reads.PositionOf(primary))
 	lost := d.Memory.Sessions.Elected(d.election)
 	c.Timeline.Note(time.Now(), func(f *status.Failover) { f.LostTransactions, f.Failed = f.LostTransactions+lost, f.Failed+lost })
 }

@@ -66,8 +66,6 @@ type Cluster struct {
 	Upstream *uri.Options // URI, parsed
 	// WatchesLag is set if a listener or a rule has a maxLag.
 	WatchesLag bool
-	// GuardsReads is set if one has readYourWrites.
-	GuardsReads bool
 }
 
 // Pool holds the connection budgets, for each member, that come on top of maxPoolSize.

@@ -94,7 +94,6 @@ func (c *Cluster) checkRules(d *decoder) {
 	for i := range c.Rules {
 		r := &c.Rules[i]
 		c.WatchesLag = c.WatchesLag || r.ReadPreference.limitsLag()
-		c.GuardsReads = c.GuardsReads || r.ReadYourWrites != nil && *r.ReadYourWrites
 		if other := first[r.Name]; other != nil {
 			d.failf(&r.Name, "the rule on line %d has this name too: rename one", d.lineOf(&other.Name))
 		}

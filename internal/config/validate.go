@@ -75,7 +75,6 @@ func (c *Config) bind(d *decoder, l *Listener) {
 	}
 	if cluster := c.cluster(l.Cluster); cluster != nil {
 		cluster.WatchesLag = cluster.WatchesLag || l.ReadPreference.limitsLag()
-		cluster.GuardsReads = cluster.GuardsReads || l.ReadYourWrites
 	}
 }
 

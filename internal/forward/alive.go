@@ -34,7 +34,7 @@ func (rt *Router) noteHandshake(shared *cluster.Member) {
 // queued is for a read that waits for a connection, since one to such a member never opens.
 func (f *freshRead) queued() {
 	rt, m, s, user := f.r.router, f.r.member, f.r.server, f.r.user
-	if !f.reliesOn(s) || m.aliveCheck != nil {
+	if !f.reliesOn(s) || f.tied() || m.aliveCheck != nil {
 		return
 	}
 	m.aliveCheck = rt.loop.After(max(suspiciousAge, m.catchUps[reads.Local].probedAt+aliveInterval-f.r.wait.since), func() {
@@ -48,7 +48,7 @@ func (f *freshRead) queued() {
 // watch is called every so often for a request that has been sent.
 func (f *freshRead) watch(now time.Duration) {
 	r, m := f.r, f.r.member
-	if !f.reliesOn(r.server) {
+	if !f.reliesOn(r.server) || f.tied() {
 		return
 	}
 	if age := now - r.sentAt; age >= suspiciousAge {

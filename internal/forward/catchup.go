@@ -17,14 +17,14 @@ import (
 const (
 	// recheckInterval is how often a member that is behind is tried again, while reads want it.
 	recheckInterval = 250 * time.Millisecond
-	// pollPause is between two probes that wait for the same thing.
+	// pollPause is between two probes.
 	pollPause = 2 * time.Millisecond
-	// probeTimeout ends one that has had no answer.
+	// probeTimeout ends a probe or a question that has had no answer.
 	probeTimeout = time.Second
 )
 
-// catchUp has one loop's reads at one level wait, in the proxy, for a secondary to have what they must see.
-// A stuck secondary would keep a read that waited there. A probe waits there instead, for all of them.
+// catchUp has one loop's reads at one level wait for a secondary to have what they must see. They wait in the proxy,
+// which asks the member again and again, because a stuck secondary would keep a read even after its socket had closed.
 type catchUp struct {
 	member   *member
 	level    reads.Level
@@ -36,17 +36,14 @@ type catchUp struct {
 	connectedAt time.Duration
 }
 
-// probe is one question to a member.
+// probe is one hello to a member.
 type probe struct {
-	want    reads.Position
-	asker   uint64 // the serial of the read that it was made from
-	term    int64  // of the member's Progress then
-	query   []byte // nil for a hello
 	written bool
 	queued  bool // it is waiting for a connection
 	// The member is silent if it has no further replies when the timer ends.
 	replies uint64
 	timer   transport.Timer
+	then    func(answered bool) // may be nil
 }
 
 func (m *member) replanWaiting() {
@@ -69,11 +66,7 @@ func (c *catchUp) keepAsking() {
 		c.timer = rt.loop.After(c.waitEnds(first)-rt.loop.Now(), c.endWaits)
 	}
 	if c.probe == nil {
-		want := first.fresh.want
-		if last := c.waiting.Back().Value.fresh.want; last.After(want) {
-			want = last
-		}
-		c.probeFor(first, first.server, want)()
+		c.prepare(new(probe), first.server, first.user)()
 	}
 }
 
@@ -103,30 +96,33 @@ func (c *catchUp) endWaits() {
 	c.keepAsking()
 }
 
-// recheck asks a member that reads pass over whether it has caught up.
+// recheck finds out whether a member that reads pass over would now catch up with one in time.
 func (c *catchUp) recheck(f *freshRead, s *sdam.Server) {
-	if c.probe == nil && f.r.now()-c.probedAt >= recheckInterval {
-		c.member.router.loop.Post(c.probeFor(f.r, s, f.want))
+	rt, want, user := c.member.router, f.want, f.r.user
+	if c.probe != nil || rt.loop.Now()-c.probedAt < recheckInterval {
+		return
 	}
-}
-
-// probeFor makes a query that waits, or else a hello, which shows the term too.
-func (c *catchUp) probeFor(r *request, s *sdam.Server, want reads.Position) (send func()) {
-	p := &probe{want: want, asker: r.serial, term: c.member.Progress.Term()}
-	if want.Term != 0 && p.term >= want.Term && r.cmd.ReadsDocuments() {
-		_, clusterTime := c.member.Deployment.Memory.Latest.Get()
-		p.query = reads.Probe(&r.cmd, c.level, want.At, clusterTime, r.router.view.Config.Reads.MaxWait)
+	until := rt.loop.Now() + rt.maxWait(s)
+	var judge func(answered bool)
+	judge = func(answered bool) {
+		switch {
+		case c.member.Progress.Covers(want):
+			c.member.Progress.Behind[c.level].Store(false)
+		case answered && rt.loop.Now() < until:
+			rt.loop.After(pollPause, func() {
+				if c.probe == nil {
+					c.prepare(&probe{then: judge}, s, user)()
+				}
+			})
+		}
 	}
-	return c.prepare(p, s, r.user)
+	rt.loop.Post(c.prepare(&probe{then: judge}, s, user))
 }
 
 // prepare gives a probe its place. Sending it may run other requests.
 func (c *catchUp) prepare(p *probe, s *sdam.Server, as *cluster.User) (send func()) {
 	rt := c.member.router
-	body, patience := p.query, 2*rt.maxWait(s)
-	if body == nil {
-		body, patience = command.IsMaster(), rt.maxWait(s)
-	}
+	patience := rt.maxWait(s)
 	c.probe = p
 	// A frozen member lets no connection open, so the wait for one is bounded too.
 	opening := patience + route.OpeningTime(s)
@@ -140,7 +136,7 @@ func (c *catchUp) prepare(p *probe, s *sdam.Server, as *cluster.User) (send func
 		c.expectReply(p, patience, min(patience, rt.view.Config.Reads.MaxWait))
 	}
 	return func() {
-		rt.callUrgently(as, body, c.member.Address, written, func(reply []byte) { c.probed(p, reply) })
+		rt.callUrgently(as, command.IsMaster(), c.member.Address, written, func(reply []byte) { c.probed(p, reply) })
 		p.queued = !p.written
 	}
 }
@@ -159,38 +155,28 @@ func (c *catchUp) expectReply(p *probe, patience, further time.Duration) {
 }
 
 // probed sends on the reads that the member now covers.
-func (c *catchUp) probed(p *probe, body []byte) {
-	m, rt, reply := c.member, c.member.router, command.ReplyOf(body)
+func (c *catchUp) probed(p *probe, reply []byte) {
+	m, rt, server := c.member, c.member.router, sdam.ParseHello(c.member.Address, reply)
 	p.timer.Stop()
 	c.probe = nil
 	if m.replies != p.replies { // or the error is the proxy's own
 		m.Progress.Silent.Store(false)
 	}
-	switch {
-	case !reply.OK:
-	case p.query == nil:
-		m.Progress.Observe(reads.PositionOf(new(sdam.ParseHello(m.Address, body))))
-	default:
-		m.Progress.Raise(reads.Position{Term: p.term, At: p.want.At}, c.level)
-		m.Progress.Raise(reads.Position{Term: p.term, At: reply.OperationTime}, reads.Local)
-	}
-	covered := m.Progress.Covers(p.want, c.level)
-	for level := reads.Local; covered && level <= c.level; level++ {
-		m.Progress.Behind[level].Store(false)
+	m.Progress.Observe(reads.PointsOf(&server))
+	if p.then != nil {
+		p.then(server.Type.Known())
 	}
 	c.waiting.Each(func(r *request) {
 		switch {
 		case !r.fresh.mustWait(m, r.server):
+			m.Progress.Behind[c.level].Store(false)
 			r.enter(local)
 			r.contain(func() { r.acquire(slices.Index(rt.members, m)) }) // Adopt has sent away those whose member has gone
-		case !reply.OK && reply.Code != command.MaxTimeMSExpired && r.serial == p.asker:
-			r.enter(local)
-			r.contain(func() { r.fresh.unconfirmed(reply) })
+		case r.user.Revoked() || r.cmd.MaxTime != 0 && rt.loop.Now() >= r.deadline():
+			r.contain(r.retry)
 		}
 	})
-	if covered || c.waiting.Len() == 0 {
-		c.keepAsking()
-	} else {
+	if c.waiting.Len() > 0 {
 		rt.loop.After(pollPause, c.keepAsking)
 	}
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/list"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
-	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/reads"
 	"github.com/mongoroute/mongoroute/internal/route"
@@ -18,31 +17,39 @@ import (
 	"github.com/mongoroute/mongoroute/selector"
 )
 
-// freshRead keeps a read from members that would give it stale data. catchup.go has the waiting.
+// freshRead keeps a read from members that would give it stale data. question.go and catchup.go have the waiting.
 type freshRead struct {
 	r *request
 	reads.Freshness
-	want  reads.Position
 	level reads.Level
+	want  reads.Points
 
-	guarded       bool // want and level are set
+	guarded       bool // it must see all that it would on the primary
+	asked         bool // the primary has said how much that is, and want is set
 	secondaryOnly bool // its mode is secondary, so it never falls back
-	gaveUp        bool // it has waited for a member in vain, and waits for no other
+	gaveUp        bool // it has waited in vain, and waits no more
 	fallback      status.Fallback
 	fellBack      bool
 
-	term int64 // of its member's Progress when it was sent
-	// silentFrom is when it found that member silent, with so many replies.
+	// silentFrom is when it found its member silent, with so many replies.
 	silentFrom time.Duration
 	replies    uint64
 }
+
+// buildsTogether is the wire version (MongoDB 4.4) from which a secondary has an index as soon as it has the write that made it.
+const buildsTogether = 9
 
 var primaryOnly = bsoncore.NewDocumentBuilder().AppendString("mode", "primary").Build()
 
 // configure applies the read settings of the rules that match, and else the listener's.
 func (f *freshRead) configure(matched []*rules.Rule) {
 	cmd := &f.r.cmd
-	if cmd.Kind != command.Read && cmd.Kind != command.Output || cmd.InTransaction {
+	if cmd.Kind != command.Read && cmd.Kind != command.Output && cmd.Kind != command.GetMore || cmd.InTransaction {
+		return
+	}
+	if traits := &f.r.work.Traits; traits.Shape != nil { // a cursor keeps its query's
+		f.Freshness = traits.Freshness
+		f.guard()
 		return
 	}
 	settings, named := f.r.client.listener.Config.Load(), cmd.ReadPreference.Present()
@@ -68,15 +75,12 @@ func (f *freshRead) configure(matched []*rules.Rule) {
 	f.guard()
 }
 
-// guard notes the writes that have been acknowledged by now.
 func (f *freshRead) guard() {
 	if !f.ReadYourWrites {
 		return
 	}
-	memory := f.r.router.view.Deployment.Memory
-	f.want, f.guarded = memory.Written.Get(), true
-	level, spreads := reads.LevelOf(&f.r.cmd, memory.ReadConcern.Level())
-	f.level = level
+	level, spreads := reads.LevelOf(&f.r.cmd)
+	f.level, f.guarded = level, true
 	if !spreads {
 		f.fallBack(status.ReadConcern)
 	}
@@ -111,9 +115,11 @@ func (f *freshRead) choose() (int, *command.Error) {
 	}
 	mode := f.mode()
 	f.secondaryOnly = mode == selector.Secondary
-	if f.guarded && mode != selector.Primary {
-		f.updateWant()
-		mode = f.mode()
+	if f.lacksPrimary() {
+		return route.None, nil
+	}
+	if f.guarded && !f.secondaryOnly && r.cmd.Is("listIndexes") && rt.view.AdvertisedLimits.MaxWireVersion < buildsTogether {
+		f.fallBack(status.Index)
 	}
 	r.constraints.Skip = f.staleMembers(mode)
 	index, err := rt.planner.Choose(&r.cmd, &r.constraints)
@@ -127,45 +133,38 @@ func (f *freshRead) choose() (int, *command.Error) {
 	return index, err
 }
 
-// updateWant follows an election, and adds the time of the read's own concern.
-// If that is later than any that this instance has seen, the read falls back if it may.
-func (f *freshRead) updateWant() {
-	memory := f.r.router.view.Deployment.Memory
-	if written := memory.Written.Get(); written.Term != f.want.Term {
-		f.want = written
-	}
-	switch asked := reads.TimeAskedFor(&f.r.cmd); {
-	case asked <= f.want.At:
-	case asked <= memory.Latest.Operation():
-		f.want.At = asked
-	case !f.secondaryOnly:
-		f.fallBack(status.Unconfirmed)
-	}
+// lacksPrimary reports whether the read has none to ask. Another loop may have written to one that this is about to hear of.
+func (f *freshRead) lacksPrimary() bool {
+	rt := f.r.router
+	return f.guarded && !f.asked && (rt.question.election.IsZero() || rt.question.election != electionOf(rt.cluster.View().Description))
 }
 
-// staleMembers returns a bit for each member that the read must not go to, and notes the reason.
+// staleMembers returns a bit for each member that the read must not go to.
 func (f *freshRead) staleMembers(mode selector.Mode) (skip uint64) {
 	rt := f.r.router
 	for i, m := range rt.members {
-		s := &rt.view.Selectable.Servers[i]
-		why := status.Behind
-		switch {
-		case s.Type == sdam.RSPrimary && f.guarded && command.TermOf(s.ElectionID) < f.want.Term && rt.view != rt.cluster.View():
-			// Another loop has written to a primary that this one is about to hear of.
-		case s.Type != sdam.RSSecondary || mode == selector.Primary:
-			continue
-		case f.MaxLag != 0 && f.lagsTooFar(m):
-			why = status.MaxLag
-		case !f.guarded || !m.Progress.Silent.Load() && m.Progress.Covers(f.want, f.level):
-			continue
-		case m.Progress.Silent.Load() || m.Progress.Behind[f.level].Load():
-			m.catchUps[f.level].recheck(f, s)
-		case !f.gaveUp && f.want.Term != 0:
-			continue
+		if s := &rt.view.Selectable.Servers[i]; s.Type == sdam.RSSecondary && mode != selector.Primary && !f.suits(m, s) {
+			skip |= 1 << i
 		}
-		skip, f.fallback = skip|1<<i, max(f.fallback, why)
 	}
 	return skip
+}
+
+// suits reports whether a secondary has what the read must see, or is worth waiting for. It notes the reason if not.
+func (f *freshRead) suits(m *member, s *sdam.Server) bool {
+	why := status.Behind
+	switch {
+	case f.MaxLag != 0 && f.lagsTooFar(m):
+		why = status.MaxLag
+	case !f.asked || !m.Progress.Silent.Load() && m.Progress.Covers(f.want):
+		return true
+	case m.Progress.Silent.Load() || m.Progress.Behind[f.level].Load():
+		m.catchUps[f.level].recheck(f, s)
+	case !f.gaveUp:
+		return true
+	}
+	f.fallback = max(f.fallback, why)
+	return false
 }
 
 func (f *freshRead) lagsTooFar(m *member) bool {
@@ -173,55 +172,108 @@ func (f *freshRead) lagsTooFar(m *member) bool {
 	return !known || lag > f.MaxLag
 }
 
-// mustWait reports whether the read must not go to this member yet.
-func (f *freshRead) mustWait(m *member, s *sdam.Server) bool {
-	return f.reliesOn(s) && !m.Progress.Covers(f.want, f.level)
-}
-
 // reliesOn reports whether the read relies on the Progress of the member with this description.
 func (f *freshRead) reliesOn(s *sdam.Server) bool {
 	return f.guarded && s.Type == sdam.RSSecondary && f.r.router.view.Description.Type != sdam.Single
 }
 
-// await has the read wait for the member at index.
-func (f *freshRead) await(index int) {
+// tied reports whether the read is a getMore. That can go to no other member, so it goes on when a wait fails.
+func (f *freshRead) tied() bool { return f.r.cmd.Kind == command.GetMore }
+
+// mustAsk reports whether the read needs the primary's word before it goes to this server.
+func (f *freshRead) mustAsk(s *sdam.Server) bool {
+	q := &f.r.router.question
+	switch {
+	case !f.guarded || q.election.IsZero():
+		return false
+	case f.reliesOn(s):
+		return !f.asked && !f.gaveUp
+	}
+	return f.level == reads.Majority && q.unsettled()
+}
+
+// ask has the read wait for that. It has chosen the member at index.
+func (f *freshRead) ask(index int) {
+	r, rt := f.r, f.r.router
+	f.waitIn(asking, index)
+	switch primary, _ := rt.view.Description.Primary(); {
+	case f.tied():
+		r.wakeUp(r.wait.since+rt.maxWait(primary)+route.OpeningTime(primary), f.unanswered)
+	case r.cmd.MaxTime != 0:
+		r.wakeUp(r.deadline(), r.retry)
+	}
+	rt.question.askIn(0)
+}
+
+func (f *freshRead) waitIn(next stage, index int) {
 	r := f.r
 	r.enter(local)
 	r.member, r.server = r.router.members[index], &r.router.view.Description.Servers[index]
 	r.stats.server = r.member.Address
-	r.enter(catchingUp)
-	r.member.catchUps[f.level].keepAsking()
+	r.enter(next)
 }
 
-func (f *freshRead) queue() *list.List[*request] { return &f.r.member.catchUps[f.level].waiting }
-
-// unconfirmed is for a read whose probe the member has refused, as it may well refuse the read.
-func (f *freshRead) unconfirmed(reply *command.Reply) {
-	r := f.r
-	switch {
-	case !f.secondaryOnly:
-		f.gaveUp, f.fallback = true, status.Unconfirmed
-		r.retry()
-	case reply.Code == command.Unauthorized:
-		r.reject(&command.Error{Code: reply.Code, Message: "not authorized on " + string(r.cmd.DB) + " to read that collection"})
+// answered takes how far the primary had got, at some time after the read arrived.
+func (f *freshRead) answered(primary reads.Points) {
+	r, rt := f.r, f.r.router
+	r.enter(local)
+	want, reached := f.level.Needs(primary, reads.TimeAskedFor(&r.cmd))
+	f.want, f.asked = want, true
+	switch index := slices.Index(rt.members, r.member); {
+	case !reached && !f.secondaryOnly:
+		f.fallBack(status.Unconfirmed)
+		r.plan()
+	case f.tied():
+		f.gaveUp = !f.suits(r.member, r.server)
+		r.plan()
+	case index >= 0 && r.server == &rt.view.Description.Servers[index] && f.reliesOn(r.server) && f.suits(r.member, r.server):
+		r.approach(index) // a second choice would favour the primary under mode nearest
 	default:
-		r.hold(r.router.loop.Now() + recheckInterval)
+		r.plan()
 	}
+}
+
+// unanswered is for a read whose question has failed.
+func (f *freshRead) unanswered() {
+	r := f.r
+	r.enter(local)
+	if f.secondaryOnly {
+		r.hold(r.router.loop.Now() + aliveInterval)
+		return
+	}
+	f.gaveUp = true
+	f.fallBack(status.Unconfirmed)
+	r.plan()
+}
+
+// mustWait reports whether the read must not go to this member yet.
+func (f *freshRead) mustWait(m *member, s *sdam.Server) bool {
+	return f.reliesOn(s) && (!f.tied() || !f.gaveUp) && !m.Progress.Covers(f.want)
+}
+
+// await has the read wait for the member at index.
+func (f *freshRead) await(index int) {
+	f.waitIn(catchingUp, index)
+	f.r.member.catchUps[f.level].keepAsking()
+}
+
+// queue returns the list for the request's stage.
+func (f *freshRead) queue() *list.List[*request] {
+	if f.r.stage == asking {
+		return &f.r.router.question.waiting
+	}
+	return &f.r.member.catchUps[f.level].waiting
+}
+
+// missesIndex reports whether a secondary may have failed the read only because it is still building an index.
+func (f *freshRead) missesIndex(reply *command.Reply) bool {
+	r := f.r
+	return f.reliesOn(r.server) && !f.secondaryOnly && r.history.Class == route.Read && r.resendable() && reply.LacksIndex()
 }
 
 func (f *freshRead) adapt(edits *command.Edits) {
-	r := f.r
-	if !f.guarded {
-		return
-	}
-	f.term = r.member.Progress.Term()
-	if r.server.Type == sdam.Mongos && r.cmd.ReadPreference.Present() {
+	if r := f.r; f.guarded && r.server.Type == sdam.Mongos && r.cmd.ReadPreference.Present() {
 		edits.ReadPreference = primaryOnly
-	}
-	if f.level == reads.Majority && r.server.Type == sdam.RSPrimary {
-		if at := reads.TimeToAwait(&r.cmd, r.server); edits.StripTime || at > reads.TimeAskedFor(&r.cmd) {
-			edits.After = at
-		}
 	}
 }
 
@@ -231,32 +283,10 @@ func (f *freshRead) admitsSecondaries() bool {
 	return r.server.Type == sdam.Mongos && !f.guarded && r.router.planner.Mode(&r.cmd, new(route.Constraints)) != selector.Primary
 }
 
-// replied learns from any reply, before that leaves, how far the writes or its member have got, and how fast that is.
+// replied learns how fast the member is.
 func (f *freshRead) replied(reply *command.Reply) {
-	r, written := f.r, &f.r.deployment.Memory.Written
-	switch kind := r.cmd.Kind; {
-	case kind == command.Read:
-		f.readReplied(reply)
-	case kind == command.Output || r.work.Traits.Writes: // on a secondary, only the cluster's time takes in the write
-		at := command.TimestampOf(bsonwalk.Lookup(reply.ClusterTime, "clusterTime"))
-		written.Raise(reads.Position{Term: written.Get().Term, At: at})
-	case r.server.Type == sdam.RSPrimary && (kind == command.Commit || (kind == command.Write || kind == command.Unknown) && !r.cmd.InTransaction):
-		term := max(reply.Term, command.TermOf(r.server.ElectionID))
-		if term < written.Get().Term { // its member may have been elected again since it was chosen
-			if primary, known := r.router.cluster.View().Description.Primary(); known && primary.Address == r.member.Address {
-				term = command.TermOf(primary.ElectionID)
-			}
-		}
-		written.Raise(reads.Position{Term: term, At: reply.OperationTime})
-	}
-}
-
-func (f *freshRead) readReplied(reply *command.Reply) {
 	r := f.r
-	if f.guarded && reply.OK && r.server.Type == sdam.RSSecondary {
-		r.member.Progress.Raise(reads.Position{Term: f.term, At: reply.OperationTime}, reads.Local)
-	}
-	if r.constraints.Spread && r.origin.isClients() && reply.Clean() && !r.abandoned && !r.history.Streamed {
+	if r.cmd.Kind == command.Read && r.constraints.Spread && r.origin.isClients() && reply.Clean() && !r.abandoned && !r.history.Streamed {
 		now := r.router.loop.Now()
 		r.member.pace.Sample(now-r.sentAt, now)
 	}

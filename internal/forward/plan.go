@@ -77,6 +77,8 @@ func (r *request) approach(index int) {
 		r.wrap.protect(index)
 	case r.number.mustCheckCollection(server):
 		r.number.checkCollection(index)
+	case r.fresh.mustAsk(server):
+		r.fresh.ask(index)
 	case r.fresh.mustWait(r.router.members[index], server):
 		r.fresh.await(index)
 	default:
@@ -129,6 +131,9 @@ func (r *request) describeWait() string {
 	text := fmt.Sprintf("could not reach %s in time; the topology is %v", wanted, rt.view.Selectable)
 	if r.constraints.Skip != 0 {
 		text += "; some members lack writes that the read must see"
+	}
+	if r.pinned == "" && r.fresh.lacksPrimary() {
+		text += "; with readYourWrites, a read needs a primary to say what it must see"
 	}
 	if advice := rt.view.Deployment.Advice(); advice != "" {
 		text += "; " + advice

@@ -37,29 +37,10 @@ func (m *member) polled(reply []byte) {
 
 func (rt *Router) judgeLag(polled *member) {
 	history := &rt.view.Deployment.Memory.Sightings
-	polled.Progress.Observe(polled.lastWrite)
 	if polled.lastWrite.Term != 0 {
 		history.Add(polled.lastWrite, rt.loop.Now())
 	}
 	for _, m := range rt.members {
 		history.Judge(&m.Progress, m.lastWrite)
-	}
-}
-
-// pollDefaultConcern asks the primary what level a read has that names none.
-func (rt *Router) pollDefaultConcern() {
-	concern := &rt.view.Deployment.Memory.ReadConcern
-	primary, known := rt.view.Description.Primary()
-	switch {
-	case !rt.view.Config.GuardsReads:
-		concern.Forget()
-	case known && concern.Due(rt.loop.Now()):
-		concern.Asking()
-		rt.callUrgently(rt.cluster.Directory.ProxyUser(), command.GetDefaultConcerns(), primary.Address, nil, func(body []byte) {
-			refused := concern.Take(command.ReplyOf(body), rt.loop.Now())
-			if refused {
-				rt.cluster.Log.Warn("the proxy's account may not run getDefaultRWConcern, so readYourWrites waits as for majority reads: grant it the role clusterMonitor")
-			}
-		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/netio/dial"
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
+	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/internal/session"
@@ -82,6 +83,9 @@ func (r *request) conclude(message buffer.Ref, reply *command.Reply, outcome rou
 		r.retry()
 	case outcome == route.Answered && r.number.refusedIn(reply):
 		r.number.drop()
+		r.retry()
+	case outcome == route.Answered && r.fresh.missesIndex(reply):
+		r.fresh.fallBack(status.Index)
 		r.retry()
 	case reply.Code == wire.APIVersionRequired && r.origin.kind == housekeeping && !r.origin.versioned:
 		r.origin.versioned = true

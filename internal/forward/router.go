@@ -30,6 +30,7 @@ type Router struct {
 	departed []*member
 	planner  *route.Planner
 	sessions session.Cluster
+	question question
 
 	held         list.List[*request] // in order of arrival
 	awaiting     list.List[*request] // hellos that wait for a change
@@ -51,6 +52,7 @@ type Router struct {
 func (loops Loops) NewRouter(c *cluster.Cluster, loop int) cluster.Router {
 	rt := &Router{Loop: loops[loop], cluster: c, view: c.View()}
 	rt.sessions = session.Cluster{Now: rt.loop.Now, Excludes: func(server string) bool { return rt.view.Excludes(server) }}
+	rt.question.router = rt
 	rt.planner = route.NewPlanner(rt.random, rt)
 	rt.loop.Post(rt.scheduleSweep)
 	return rt
@@ -85,6 +87,7 @@ func (rt *Router) Adopt(v *cluster.View) {
 		}
 		rt.members[i].observe(&v.Description.Servers[i])
 	}
+	rt.question.follow()
 	for i, m := range oldMembers {
 		j := slices.Index(v.Members, m.Member)
 		if j < 0 || v.Selectable.Servers[j].Type != sdam.RSSecondary || v.Paused() {
@@ -99,9 +102,6 @@ func (rt *Router) Adopt(v *cluster.View) {
 	}
 	if v.Version != old.Version {
 		rt.awaiting.Each(func(r *request) { r.contain(r.delegate.resume) })
-	}
-	if rt.index == 0 && v.Config.GuardsReads {
-		rt.loop.Post(rt.pollDefaultConcern)
 	}
 	rt.held.Each(func(r *request) { r.contain(r.plan) })
 	if v.Rules != old.Rules {
@@ -183,7 +183,6 @@ func (rt *Router) sweep() {
 		rt.instance.ShareDescriptors()
 		v.Deployment.Memory.Sessions.Expire(rt.loop.Now(), v.Config.Pins.CursorTimeout, v.Config.Pins.TransactionTimeout)
 		rt.pollMembers()
-		rt.pollDefaultConcern()
 		rt.cluster.CheckTransactions()
 		rt.cluster.ReleaseHidden()
 		rt.cluster.Directory.Sweep(rt.loop.Now(), &v.Config.Auth)

@@ -54,18 +54,11 @@ func (s *simSet) replicate() {
 
 // runInTime answers the proxy's probes, and gives each other reply its time.
 func (n *node) runInTime(body bson.Raw) (reply bson.Raw) {
-	_, after, probe := body.Lookup("readConcern", "afterClusterTime").TimestampOK()
 	switch name := body.Index(0).Key(); {
 	case name == "isMaster":
 		return n.hello()
 	case name == "listIndexes":
 		return doc("cursor", doc("firstBatch", array(), "id", 0), "ok", 1)
-	case name == "getDefaultRWConcern":
-		return doc("ok", 1)
-	case probe && after > n.lastWrite().I:
-		return refusal(50, "out of time")
-	case probe:
-		reply = doc("ok", 1)
 	default:
 		if reply = n.run(body); n == n.primary && name != "find" && name != "getMore" {
 			n.writes++

@@ -13,6 +13,7 @@ const (
 	local      stage = iota // for nothing, or for its delegate
 	limited                 // for its turn under a rule, or in a log
 	held                    // for a server, or for the end of a pause
+	asking                  // for the primary to say what it must see
 	catchingUp              // for its secondary to have the writes that it must see
 	queued                  // for a connection
 	sent                    // for a reply
@@ -21,16 +22,17 @@ const (
 )
 
 func (s stage) String() string {
-	return [...]string{"local", "limited", "held", "held", "queued", "sent", "streaming", "done"}[s]
+	return [...]string{"local", "limited", "held", "held", "held", "queued", "sent", "streaming", "done"}[s]
 }
 
 func (s stage) waitsInProxy() bool { return s >= limited && s <= queued }
 
 // transitions has a bit for each stage that may follow. A request goes from one wait to another through local.
-var transitions = [done + 1]uint8{
-	local:      1<<local | 1<<limited | 1<<held | 1<<catchingUp | 1<<queued | 1<<sent | 1<<done,
+var transitions = [done + 1]uint16{
+	local:      1<<local | 1<<limited | 1<<held | 1<<asking | 1<<catchingUp | 1<<queued | 1<<sent | 1<<done,
 	limited:    1<<local | 1<<done,
 	held:       1<<local | 1<<done,
+	asking:     1<<local | 1<<done,
 	catchingUp: 1<<local | 1<<done,
 	queued:     1<<local | 1<<done,
 	sent:       1<<local | 1<<streaming | 1<<done,
@@ -59,7 +61,7 @@ func (r *request) enter(next stage) {
 	case held:
 		rt.held.Insert(&r.node, func(a, b *request) bool { return a.arrived < b.arrived })
 		rt.countHeld(1, len(r.message.B))
-	case catchingUp:
+	case asking, catchingUp:
 		r.member.requests++
 		r.fresh.queue().PushBack(&r.node)
 	case queued:
@@ -84,7 +86,7 @@ func (r *request) leaveStage() {
 		r.turns.withdraw()
 	case held:
 		r.router.countHeld(-1, len(r.message.B))
-	case catchingUp:
+	case asking, catchingUp:
 		r.member.requests--
 	case queued:
 		r.waiter.Cancel()

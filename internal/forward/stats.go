@@ -93,7 +93,7 @@ var retryReasons = [...]status.Retry{
 // attempt is called for each one.
 func (s *statistics) attempt() {
 	r := s.r
-	if r.client == nil || !r.history.Tried() {
+	if r.client == nil || !r.history.Tried() || r.history.Last == route.Answered && r.history.Class == route.Read { // that one has fallen back
 		return
 	}
 	r.router.counters.Retried[retryReasons[r.history.Last]]++

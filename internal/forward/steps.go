@@ -135,8 +135,8 @@ func (s *scriptRun) start(index int, c script.Command) {
 		child.wait.retryAt, child.wait.backOffAll = child.arrived+c.Delay, true
 	}
 	child.work.Traits = r.work.Traits
-	if c.Server == "" {
-		child.fresh.Freshness = r.work.Traits.Freshness
+	if c.Server == "" || r.work.Seeks() {
+		child.fresh.Freshness = r.fresh.Freshness
 	}
 	connection := s.connection
 	if connection != nil {

@@ -68,7 +68,7 @@ func (u *upstream) connected(conn transport.Conn, hello []byte) transport.Handle
 	u.identity.Learn(hello)
 	server := sdam.ParseHello(u.member.Address, hello)
 	u.process = route.ProcessOf(&server)
-	u.member.Progress.Reconnect(reads.PositionOf(&server))
+	u.member.Progress.Reconnect(reads.PointsOf(&server))
 	u.cancelDial()
 	u.router.adoptLatest() // the handshake may have shown that the server has another role
 	u.router.noteHandshake(u.member)

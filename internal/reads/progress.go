@@ -1,14 +1,12 @@
-// Package reads keeps what it takes to spread reads safely: how far the writes have
-// got, how far each member has, and how fast it is. It has no I/O and no clock. Any loop
-// may use a Mark or a Progress. A History or a Pace belongs to one.
+// Package reads keeps what it takes to spread reads safely: what a read must see, how
+// far each member has got, and how fast it is. It has no I/O and no clock. Any loop
+// may use a Progress. A History or a Pace belongs to one.
 package reads
 
 import (
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/sdam"
 )
@@ -20,63 +18,35 @@ type Position struct {
 }
 
 // PositionOf returns a server's last write.
-func PositionOf(s *sdam.Server) Position {
-	return Position{s.OpTime.Term, command.TimestampFrom(s.OpTime.Timestamp)}
-}
+func PositionOf(s *sdam.Server) Position { return PointsOf(s).Last }
 
 // After goes by the term first, since a deposed primary's clock can be ahead of writes that it lacks.
 func (p Position) After(other Position) bool {
 	return p.Term > other.Term || p.Term == other.Term && p.At > other.At
 }
 
-// Mark is the latest write that has been acknowledged. Its term is 0 until a primary has been seen.
-type Mark struct {
-	mu   sync.Mutex
-	term atomic.Int64 // stored after at, and loaded before it
-	at   atomic.Uint64
+func inOrder(a, b Position) (earlier, later Position) {
+	if a.After(b) {
+		return b, a
+	}
+	return a, b
 }
 
-// Get returns the mark.
-func (m *Mark) Get() Position { return Position{m.term.Load(), command.Timestamp(m.at.Load())} }
+// Points are how far a member's reads see: those at the level local, and those at majority.
+type Points struct{ Last, Majority Position }
 
-// Raise never lowers it.
-func (m *Mark) Raise(p Position) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if p.After(m.Get()) {
-		m.at.Store(uint64(p.At))
-		m.term.Store(p.Term)
+// PointsOf returns those of a server's hello.
+func PointsOf(s *sdam.Server) Points {
+	return Points{
+		Last:     Position{s.OpTime.Term, command.TimestampFrom(s.OpTime.Timestamp)},
+		Majority: Position{s.MajorityOpTime.Term, command.TimestampFrom(s.MajorityOpTime.Timestamp)},
 	}
-}
-
-// Level is how much a read's concern may leave out of what its member has applied. Each includes those before it.
-type Level uint8
-
-// The levels.
-const (
-	Local    Level = iota
-	Majority       // or snapshot
-	Levels
-)
-
-// LevelOf reports false for a read that only the primary may serve.
-func LevelOf(r *command.Request, byDefault Level) (_ Level, ok bool) {
-	switch level := string(bsonwalk.Lookup(r.ReadConcern, "level").Text()); {
-	case level == "" && r.ReadsDocuments():
-		return byDefault, true
-	case level == "", level == "local":
-		return Local, true
-	case level == "majority", level == "snapshot":
-		return Majority, r.ReadsDocuments()
-	}
-	return Local, false
 }
 
 // Progress is what one member is known to have.
 type Progress struct {
-	mu      sync.Mutex
-	term    atomic.Int64 // of its last write; stored after visible, and loaded before it
-	visible [Levels]atomic.Uint64
+	mu     sync.Mutex
+	points Points
 
 	// Behind is set where a wait for it has run out, and Silent while it does not answer at all.
 	Behind [Levels]atomic.Bool
@@ -86,56 +56,25 @@ type Progress struct {
 	missing atomic.Int64
 }
 
-// Term returns that of the member's last write, or an earlier one.
-func (p *Progress) Term() int64 { return p.term.Load() }
-
-// Covers reports whether a read at that level would see all up to want.
-func (p *Progress) Covers(want Position, level Level) bool {
-	return want.Term != 0 && p.term.Load() >= want.Term && p.visible[level].Load() >= uint64(want.At)
-}
-
-// Observe takes the member's last write. A new term voids what was known, since that may have been rolled back.
-func (p *Progress) Observe(last Position) {
-	p.mu.Lock()
-	if last.Term > p.term.Load() {
-		p.reset(last.Term, 0)
-	}
-	p.mu.Unlock()
-	p.Raise(last, Local)
-}
-
-// Reconnect takes the last write from a new connection's handshake. The member may have restarted with less.
-func (p *Progress) Reconnect(last Position) {
+// Covers reports whether the member has got as far as want.
+func (p *Progress) Covers(want Points) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if last.Term != p.term.Load() {
-		last.At = 0
-	}
-	p.reset(last.Term, last.At)
+	return !want.Last.After(p.points.Last) && !want.Majority.After(p.points.Majority)
 }
 
-func (p *Progress) reset(term int64, most command.Timestamp) {
-	for i := range p.visible {
-		p.visible[i].Store(min(p.visible[i].Load(), uint64(most)))
-	}
-	p.term.Store(term)
-}
-
-// Raise takes a time that a read has seen, with the Term from before that read was sent. A reply's
-// operationTime shows the level Local alone: it can be the member's last write, whatever the read's level.
-func (p *Progress) Raise(seen Position, level Level) {
-	if uint64(seen.At) <= p.visible[level].Load() {
-		return
-	}
+// Observe takes an answer to hello, which a newer one may have overtaken.
+func (p *Progress) Observe(seen Points) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for i := Local; i <= level && seen.Term == p.term.Load(); i++ {
-		p.visible[i].Store(max(p.visible[i].Load(), uint64(seen.At)))
-	}
+	_, p.points.Last = inOrder(p.points.Last, seen.Last)
+	_, p.points.Majority = inOrder(p.points.Majority, seen.Majority)
 }
 
-// Freshness is what a read asks of a secondary, beyond its read preference.
-type Freshness struct {
-	ReadYourWrites bool
-	MaxLag         time.Duration // 0 for any
+// Reconnect takes a new connection's handshake. The member may have restarted with less.
+func (p *Progress) Reconnect(seen Points) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.points.Last, _ = inOrder(p.points.Last, seen.Last)
+	p.points.Majority, _ = inOrder(p.points.Majority, seen.Majority)
 }

@@ -1,7 +1,6 @@
 package reads
 
 import (
-	"errors"
 	"io"
 	"testing"
 	"time"
@@ -12,41 +11,50 @@ import (
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
-func TestTheMarkGoesByTheTermFirst(t *testing.T) {
-	var m Mark
-	for _, c := range []struct{ raise, want Position }{
-		{Position{1, 9}, Position{1, 9}}, {Position{1, 8}, Position{1, 9}}, {Position{2, 5}, Position{2, 5}}, {Position{1, 20}, Position{2, 5}},
+func TestWhatAMemberCovers(t *testing.T) {
+	at := func(term int64, last, majority command.Timestamp) Points {
+		return Points{Position{term, last}, Position{term, majority}}
+	}
+	for name, c := range map[string]struct {
+		then func(*Progress)
+		want Points
+		is   bool
+	}{
+		"what it has shown":         {func(*Progress) {}, at(1, 10, 8), true},
+		"a later write":             {func(*Progress) {}, at(1, 11, 8), false},
+		"a later majority":          {func(*Progress) {}, at(1, 10, 9), false},
+		"a deposed primary's clock": {func(*Progress) {}, at(2, 5, 5), false},
+		"a write that was undone":   {func(p *Progress) { p.Observe(at(2, 4, 4)) }, at(1, 11, 8), true},
+		"an overtaken answer":       {func(p *Progress) { p.Observe(at(1, 9, 7)) }, at(1, 10, 8), true},
+		"after a rollback":          {func(p *Progress) { p.Observe(at(2, 4, 4)) }, at(2, 5, 4), false},
+		"after a restart with less": {func(p *Progress) { p.Reconnect(at(1, 9, 8)) }, at(1, 10, 8), false},
+		"after a new connection":    {func(p *Progress) { p.Reconnect(at(1, 12, 12)) }, at(1, 10, 8), true},
 	} {
-		if m.Raise(c.raise); m.Get() != c.want {
-			t.Errorf("after %v: got %v, want %v", c.raise, m.Get(), c.want)
+		var p Progress
+		p.Observe(at(1, 10, 8))
+		if c.then(&p); p.Covers(c.want) != c.is {
+			t.Errorf("%s: want %v", name, c.is)
 		}
 	}
 }
 
-func TestWhatAMemberCovers(t *testing.T) {
-	for name, c := range map[string]struct {
-		then  func(*Progress)
-		want  Position
-		level Level
-		is    bool
+func TestWhatEachLevelNeeds(t *testing.T) {
+	last, majority := Position{2, 10}, Position{1, 5}
+	for _, c := range []struct {
+		level   Level
+		asked   command.Timestamp
+		want    Points
+		reached bool
 	}{
-		"what a read has seen":      {func(*Progress) {}, Position{1, 10}, Majority, true},
-		"that, at a lower level":    {func(*Progress) {}, Position{1, 10}, Local, true},
-		"a later write":             {func(*Progress) {}, Position{1, 11}, Local, false},
-		"no known write":            {func(*Progress) {}, Position{}, Local, false},
-		"a deposed primary's clock": {func(*Progress) {}, Position{2, 5}, Local, false},
-		"what its hello shows":      {func(p *Progress) { p.Observe(Position{1, 12}) }, Position{1, 12}, Local, true},
-		"that, at a higher level":   {func(p *Progress) { p.Observe(Position{1, 12}) }, Position{1, 12}, Majority, false},
-		"after a rollback":          {func(p *Progress) { p.Observe(Position{2, 4}) }, Position{2, 5}, Local, false},
-		"a reply from before it":    {func(p *Progress) { p.Observe(Position{2, 4}); p.Raise(Position{1, 11}, Local) }, Position{2, 5}, Local, false},
-		"after a restart with less": {func(p *Progress) { p.Reconnect(Position{1, 8}) }, Position{1, 9}, Local, false},
-		"after a new connection":    {func(p *Progress) { p.Reconnect(Position{1, 12}) }, Position{1, 10}, Majority, true},
+		{Unnamed, 0, Points{last, majority}, true},
+		{Local, 7, Points{Last: last}, true},
+		{Local, 11, Points{Last: last}, false},
+		{Majority, 0, Points{Majority: majority}, true},
+		{Majority, 7, Points{Majority: Position{1, 7}}, true},
+		{Majority, 11, Points{Majority: majority}, false},
 	} {
-		var p Progress
-		p.Observe(Position{1, 1})
-		p.Raise(Position{1, 10}, Majority)
-		if c.then(&p); p.Covers(c.want, c.level) != c.is {
-			t.Errorf("%s: want %v", name, c.is)
+		if want, reached := c.level.Needs(Points{last, majority}, c.asked); want != c.want || reached != c.reached {
+			t.Errorf("level %d after %d: got %v, %v", c.level, c.asked, want, reached)
 		}
 	}
 }
@@ -134,42 +142,6 @@ func TestOnlyAMemberThatHasStartedWarmsUp(t *testing.T) {
 		halfway := p.Keeps(&rival)
 		if p.Tick(time.Hour+30*time.Second, 30*time.Second); halfway != c.want || p.Keeps(&rival) != 1 {
 			t.Errorf("%s: it keeps %v, and then %v", name, halfway, p.Keeps(&rival))
-		}
-	}
-}
-
-func TestTheDefaultConcernIsMajorityUnlessKnownToBeLess(t *testing.T) {
-	var d DefaultConcern
-	now := time.Second
-	for i, c := range []struct {
-		reply string
-		level Level
-		warns bool
-		next  time.Duration
-	}{
-		{`{"ok":0,"code":6}`, Majority, false, time.Second},
-		{`{"ok":1,"defaultReadConcern":{"level":"local"}}`, Local, false, time.Second},
-		{`{"ok":0,"code":6}`, Local, false, time.Second},
-		{`{"ok":1,"defaultReadConcern":{"level":"majority"}}`, Majority, false, time.Second},
-		{`{"ok":0,"code":59}`, Local, false, time.Second},
-		{`{"ok":0,"code":13}`, Majority, true, time.Minute},
-		{`{"ok":0,"code":13}`, Majority, false, time.Minute},
-		{`{"ok":1}`, Local, false, time.Second},
-	} {
-		var body bson.Raw
-		var reply command.Reply
-		err := bson.UnmarshalExtJSON([]byte(c.reply), false, &body)
-		if err = errors.Join(err, reply.ParseBody(body)); err != nil {
-			t.Fatal(err)
-		}
-		due := d.Due(now)
-		d.Asking()
-		if !due || d.Due(now) {
-			t.Errorf("%d: want one question at a time", i)
-		}
-		warns := d.Take(&reply, now)
-		if now += c.next; d.Level() != c.level || warns != c.warns || d.Due(now-1) {
-			t.Errorf("%d: level %d, warning %v, or an early question", i, d.Level(), warns)
 		}
 	}
 }

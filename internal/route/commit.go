@@ -31,14 +31,14 @@ func (c *CommitConcern) Protect(repeated bool) { c.protected, c.repeated = true,
 func (h *History) AdaptCommit(d *sdam.Description, edits *command.Edits) {
 	c := &h.Commit
 	c.atMajority, c.asAsked = (h.NeedsMajority() || c.repeated) && !c.asAsked, false
-	edits.Majority, c.hopeless = c.atMajority, c.atMajority && c.protected && lacksMajority(d)
+	edits.Majority, c.hopeless = c.atMajority, c.atMajority && c.protected && LacksMajority(d)
 	if c.hopeless {
 		edits.WTimeout = hopelessWait
 	}
 }
 
-// lacksMajority reports whether too few members have data for a majority write, though with its arbiters the set has a primary.
-func lacksMajority(d *sdam.Description) bool {
+// LacksMajority reports whether too few members have data for a majority write, though with its arbiters the set has a primary.
+func LacksMajority(d *sdam.Description) bool {
 	primary, known := d.Primary()
 	if !known || len(primary.Arbiters) == 0 {
 		return false

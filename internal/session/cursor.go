@@ -42,7 +42,6 @@ type Traits struct {
 	AwaitsData   bool // it is known to wait for data, so maxTimeMS says for how long
 	ChangeStream bool
 	Controls     bool // it shows why work is stuck
-	Writes       bool // it has a $out or a $merge, which runs in a getMore if the first batch was empty
 	AnyMember    bool // a mongos may have opened it on the shards' secondaries
 	Freshness    reads.Freshness
 	Shape        *shape.Shape // nil unless a client has opened it through this instance

@@ -144,6 +144,9 @@ func (w *Work) TimeLeft() time.Duration {
 	return w.cursor.timeLeft
 }
 
+// Seeks reports whether the request is a getMore whose cursor must be looked for.
+func (w *Work) Seeks() bool { return w.seeks }
+
 // Aliased reports whether a getMore's server knows its cursor by another id than its client does.
 func (w *Work) Aliased() bool { return w.serverCursor != 0 }
 
@@ -350,7 +353,7 @@ func (w *Work) opened(reply Reply, now time.Duration) (v Verdict) {
 	c := w.newCursor(reply.CursorID, reply.From.Address, now)
 	t := &c.traits
 	t.Waits, t.AwaitsData, t.ChangeStream = w.cmd.Tailable, w.cmd.AwaitsData, w.cmd.ChangeStream
-	t.Controls, t.Writes = w.cmd.Controls, w.cmd.Kind == command.Output
+	t.Controls = w.cmd.Controls
 	c.delivered(reply, now)
 	if reply.Abandoned {
 		db, collection := reply.CursorNamespace()

@@ -28,7 +28,7 @@ var plants = map[string]plant{
 	"skip-digest":    {"replay/rerun.go", "digestOf(reply) != s.reply {", "digestOf(reply) != s.reply && false {", "changed-reply", lost},
 	"drop-statement": {"replay/rerun.go", "r := &Rerun{", "record.Statements = record.Statements[:max(len(record.Statements)-1, 0)]\nr := &Rerun{", "second-election", lost},
 	"commit-twice":   {"replay/write.go", "w.Repeated = result.Majority\n", "if result.Majority {\nw.Again = true\nreturn script.Step{}\n}\n", "commit-error", repeated},
-	"read-stale":     {"forward/fresh.go", "f.want, f.guarded = memory.Written.Get(), true", "", "lag", stale},
+	"read-stale":     {"forward/fresh.go", "f.want, f.asked = want, true", "_, f.asked = want, true", "lag", stale},
 	"skip-snapshot":  {"replay/rerun.go", "edits.Snapshot = r.record.Snapshot.At", "", "lost-lock", unisolated},
 	// The batches race with no fault, so these two have the mildest.
 	"commit-batch":  {"replay/write.go", "statements > 1 && changes != statements:", "statements < 0:", "reload", unisolated},

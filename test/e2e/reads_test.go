@@ -79,6 +79,12 @@ func TestReadYourWrites(t *testing.T) {
 		{"they go on after an election", readsAfterAnElection},
 		{"a majority read waits for a new primary's first majority", readsOnANewPrimary},
 		{"they keep to the set's default read concern", readsAtTheDefaultConcern},
+		{"they see writes through another instance, or none", readsSeeAnyonesWrites},
+		{"views and time series are read on secondaries", readsOfViews},
+		{"what each member has for itself is read on the primary", readsOfLocal},
+		{"a getMore waits too, and goes on if it cannot", readsOfLaterBatches},
+		{"one that misses an index goes to the primary", readsThatMissAnIndex},
+		{"with no primary they wait for one", readsWithNoPrimary},
 		{"maxLag", readsKeepToMaxLag},
 		{"a slow member, and one that has just started, get less", readsAreShared},
 	})
@@ -237,7 +243,7 @@ func stopSnapshots(t *testing.T, members ...*mongotest.Server) (resume func()) {
 }
 
 func readsOnANewPrimary(t *testing.T, set failoverSet) {
-	a := startReading(t, set, proxyOptions{listener: "readYourWrites: true"})
+	a := startReading(t, set, proxyOptions{listener: "readYourWrites: true", cluster: patientReads})
 	c, next := a.dial(), set.others(set.primary(t))[0]
 	direct, read := a.direct(next), []any{"count", coll, "query", doc("v", 1), "readConcern", doc("level", "majority")}
 	await(t, "a majority read to see the collection", func() bool {
@@ -276,6 +282,10 @@ func readsAtTheDefaultConcern(t *testing.T, set failoverSet) {
 	for range 10 {
 		equal(t, "v", c.value(0), v+1)
 		c.ok("find", coll, "readConcern", doc("afterClusterTime", at)) // which a server runs at the level local
+		if serverAtLeast(t, 6, 0) {
+			joined := c.ok("aggregate", 1, "cursor", doc(), "pipeline", bson.A{doc("$documents", bson.A{}), doc("$unionWith", coll), doc("$match", doc("_id", 0))})
+			equal(t, "v through aggregate: 1", number(t, batch(t, joined)[0], "v"), v+1)
+		}
 	}
 }
 
@@ -376,6 +386,16 @@ func TestFreshReadsRunAsTheirOwnUser(t *testing.T) {
 	_, err = client.Database(a.db).Collection(coll).InsertOne(bounded(t), doc())
 	must(t, err)
 	mentions(t, fmt.Sprint(client.Database("forbidden").Collection(coll).FindOne(bounded(t), doc()).Err()), "not authorized")
+
+	must(t, primary.CreateUser(t.Context(), a.db, "monitor", "secret", "dbAdmin")) // who may not run find
+	monitor := legacyConnect(t, "mongodb://monitor:secret@"+a.proxy.Address+"/"+a.db).Database(a.db).Collection(coll)
+	for i := range 10 {
+		_, err = client.Database(a.db).Collection(coll).InsertOne(bounded(t), doc())
+		stats, statsErr := monitor.Aggregate(bounded(t), bson.A{doc("$collStats", doc("count", doc()))})
+		must(t, errors.Join(err, statsErr))
+		equal(t, "a result", stats.Next(bounded(t)), true)
+		equal(t, "documents by $collStats", number(t, stats.Current, "count"), 52+i)
+	}
 	equal(t, "reads on the primary", a.readsOn(primary), 0)
 }
 

@@ -41,6 +41,7 @@ var (
 
 	memberReads     = counter("member_reads_total", "cluster member", "Queries that have ended on a member.")
 	memberBehind    = gauge("member_behind", "cluster member", "1 while reads do not wait for the member, since it has not kept up.")
+	readQuestions   = counter("read_questions_total", "cluster", "Times that the primary was asked what reads must see.")
 	readWaits       = counter("read_waits_total", "cluster", "Times that a read has waited for a secondary to have a write.")
 	readWaitSeconds = counter("read_wait_seconds_total", "cluster", "Time that reads have spent in those waits.")
 	readFallbacks   = counter("read_fallbacks_total", "cluster reason", "Reads that went to the primary so as not to be stale.")

@@ -112,6 +112,7 @@ func (s scope) totals(c *status.Cluster) {
 	s.putEach(requestsRetried, c.Retried)
 	s.putEach(requestsRefused, c.Refused)
 	s.putEach(readFallbacks, c.Fallbacks)
+	s.put(readQuestions, float64(c.ReadQuestions))
 	s.put(readWaits, float64(c.ReadWaits))
 	s.put(readWaitSeconds, c.ReadWaitSeconds)
 	s.put(replayBytes, float64(c.ReplayBytes))

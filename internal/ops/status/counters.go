@@ -50,10 +50,11 @@ const (
 	Unconfirmed
 	ReadConcern
 	Sharded
+	Index
 	fallbacks
 )
 
-var fallbackNames = [fallbacks]string{"no_secondary", "max_lag", "behind", "timeout", "unconfirmed", "read_concern", "sharded"}
+var fallbackNames = [fallbacks]string{"no_secondary", "max_lag", "behind", "timeout", "unconfirmed", "read_concern", "sharded", "index"}
 
 // Retry is how the attempt before a retry ended.
 type Retry uint8
@@ -133,9 +134,10 @@ type Counters struct {
 	Waits    uint64
 	WaitTime time.Duration
 
-	Fallbacks    [fallbacks]uint64
-	ReadWaits    uint64
-	ReadWaitTime time.Duration
+	Fallbacks     [fallbacks]uint64
+	ReadQuestions uint64
+	ReadWaits     uint64
+	ReadWaitTime  time.Duration
 
 	Replays, Unprotected Tally
 
@@ -195,6 +197,7 @@ func (c *Counters) Add(other *Counters) {
 	add(c.Refused[:], other.Refused[:])
 	add(c.Fallbacks[:], other.Fallbacks[:])
 	c.ReadWaits, c.ReadWaitTime = c.ReadWaits+other.ReadWaits, c.ReadWaitTime+other.ReadWaitTime
+	c.ReadQuestions += other.ReadQuestions
 	c.Replays.add(other.Replays)
 	c.Unprotected.add(other.Unprotected)
 	c.Waits, c.WaitTime = c.Waits+other.Waits, c.WaitTime+other.WaitTime
@@ -237,6 +240,7 @@ func add(to, from []uint64) {
 func (c *Counters) Fill(s *Cluster) {
 	s.Held, s.Retried, s.Refused = named(holdNames[:], c.Held[:]), named(retryNames[:], c.Retried[:]), named(refusalNames[:], c.Refused[:])
 	s.Fallbacks, s.ReadWaits, s.ReadWaitSeconds = named(fallbackNames[:], c.Fallbacks[:]), c.ReadWaits, c.ReadWaitTime.Seconds()
+	s.ReadQuestions = c.ReadQuestions
 	for i := range s.Members {
 		s.Members[i].Reads = c.Traffic(s.Members[i].Address).Reads
 	}

@@ -67,6 +67,8 @@ type Cluster struct {
 	Retried   map[string]uint64 `json:"retried"`
 	Refused   map[string]uint64 `json:"refused"`
 	Fallbacks map[string]uint64 `json:"readFallbacks"`
+	// ReadQuestions counts how often the primary was asked what reads must see.
+	ReadQuestions uint64 `json:"readQuestions"`
 	// ReadWaits counts the waits for a secondary to have a write.
 	ReadWaits       uint64  `json:"readWaits"`
 	ReadWaitSeconds float64 `json:"readWaitSeconds"`

@@ -58,12 +58,7 @@ func IsCausal(body []byte) bool {
 	return bsonwalk.Lookup(bsonwalk.Lookup(body, "readConcern").Document(), "afterClusterTime").Present()
 }
 
-// appendReadConcern appends a readConcern with another afterClusterTime, or with 0 none.
-// A server refuses one that it has not been shown.
-func appendReadConcern(dst, concern []byte, after Timestamp) []byte {
-	concern = filter(concern, func(key []byte) bool { return string(key) != "afterClusterTime" })
-	if after != 0 {
-		concern = With(concern, bsoncore.AppendTimestampElement(nil, "afterClusterTime", uint32(after>>32), uint32(after)))
-	}
-	return bsoncore.AppendDocumentElement(dst, "readConcern", concern)
+// appendTimeless appends a readConcern without its afterClusterTime. A server refuses one that it has not been shown.
+func appendTimeless(dst, concern []byte) []byte {
+	return bsoncore.AppendDocumentElement(dst, "readConcern", filter(concern, func(key []byte) bool { return string(key) != "afterClusterTime" }))
 }

@@ -31,7 +31,6 @@ type Edits struct {
 	Comment        []byte        // text to add, unless nil
 	Extra          []byte        // whole fields to add
 	CursorID       int64         // replaces a getMore's, unless 0
-	After          Timestamp     // replaces the afterClusterTime of a read's concern, unless 0
 	Snapshot       Timestamp     // replaces the read concern with a snapshot at that time, unless 0
 	WTimeout       time.Duration // of Majority, unless 0
 	Wrap           bool          // makes a write the first statement of a transaction, whose commit has its write concern
@@ -43,7 +42,7 @@ type Edits struct {
 // None reports whether the request goes as it came.
 func (e *Edits) None() bool {
 	return e.Number.Transaction == 0 && e.ReadPreference == nil && e.MaxTime == 0 && !e.StripNumber && !e.StripTime && !e.Majority &&
-		e.RecoveryToken == "" && e.Extra == nil && e.Comment == nil && e.CursorID == 0 && e.After == 0 && e.Snapshot == 0 && !e.Wrap
+		e.RecoveryToken == "" && e.Extra == nil && e.Comment == nil && e.CursorID == 0 && e.Snapshot == 0 && !e.Wrap
 }
 
 // Growth returns the most bytes that the edits can add to a message.
@@ -64,8 +63,8 @@ func (r *Request) appendBody(dst []byte, e *Edits) []byte {
 	start, dst := bsoncore.AppendDocumentStart(dst)
 	for w := bsonwalk.Fields(r.Body); w.Next(); {
 		switch {
-		case (e.StripTime || e.After != 0) && w.Is("readConcern") && w.Document() != nil:
-			dst = appendReadConcern(dst, w.Document(), e.After)
+		case e.StripTime && w.Is("readConcern") && w.Document() != nil:
+			dst = appendTimeless(dst, w.Document())
 		case e.CursorID != 0 && w.Is("getMore"):
 			dst = bsoncore.AppendInt64Element(dst, "getMore", e.CursorID)
 		case !e.replaces(w.Key):

@@ -46,6 +46,8 @@ const (
 	Interrupted                   Code = 11601
 
 	overflow                        Code = 15
+	indexNotFound                   Code = 27
+	noQueryExecutionPlans           Code = 291
 	noRecoveryToken                 Code = 50940
 	hostNotFound                    Code = 7
 	networkTimeout                  Code = 89

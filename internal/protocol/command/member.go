@@ -23,7 +23,12 @@ func Unreplicated(db, collection []byte) bool {
 
 // AboutMember reports whether the command acts on, or describes, the member that runs it.
 func (r *Request) AboutMember() bool {
-	return r.Kind == OneMember || r.Kind == Read && (r.Info.aboutMember || r.hasMemberStage || Unreplicated(r.DB, r.Collection()))
+	return r.Kind == OneMember || r.Kind == Read && (r.Info.aboutMember || r.hasMemberStage || r.ReadsUnreplicated())
+}
+
+// ReadsUnreplicated reports whether the command is a read of such a collection.
+func (r *Request) ReadsUnreplicated() bool {
+	return r.Kind == Read && Unreplicated(r.DB, r.Collection())
 }
 
 // MayUseSecondary reports whether the request's driver may have meant it for one.

@@ -134,11 +134,6 @@ func SessionOf(doc []byte) [16]byte { return idOf(bsonwalk.Lookup(doc, "lsid").D
 // IsMaster returns the form of hello that every server knows.
 func IsMaster() []byte { return onAnyMember(bsoncore.NewDocumentBuilder().AppendInt32("isMaster", 1)) }
 
-// GetDefaultConcerns returns the question for a set's default read and write concerns.
-func GetDefaultConcerns() []byte {
-	return onAnyMember(bsoncore.NewDocumentBuilder().AppendInt32("getDefaultRWConcern", 1))
-}
-
 // ErrorOf returns a reply's top-level error, unless it has one of the harmless codes.
 func ErrorOf(body []byte, harmless ...Code) error {
 	var reply Reply

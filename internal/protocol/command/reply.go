@@ -5,9 +5,6 @@ import (
 	"regexp"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
-
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
@@ -60,7 +57,6 @@ type Reply struct {
 
 	OperationTime Timestamp
 	ClusterTime   []byte // the whole $clusterTime
-	Term          int64  // of the primary that has made a write, if it says
 
 	cursor, writeErrors, writeConcernError, labels, recoveryToken []byte
 	hasBatchErrors                                                bool
@@ -100,10 +96,6 @@ func (r *Reply) ParseBody(body []byte) error {
 			r.OperationTime = TimestampOf(w.Value)
 		case "$clusterTime":
 			r.ClusterTime = w.Document()
-		case "electionId":
-			if w.Type == bsoncore.TypeObjectID {
-				r.Term = TermOf(bson.ObjectID(w.Data))
-			}
 		case "recoveryToken":
 			r.recoveryToken = w.Document()
 		case "errorLabels":
@@ -183,6 +175,11 @@ func (r *Reply) LoggedOut() bool { return r.Code == Unauthorized && loginRequire
 // WantsPrimary reports whether the server says that only a primary may run the command.
 func (r *Reply) WantsPrimary() bool {
 	return r.Code == notWritablePrimary || r.Code == notPrimaryNoSecondaryOk
+}
+
+// LacksIndex reports whether a query has failed for want of an index that it names or needs.
+func (r *Reply) LacksIndex() bool {
+	return r.Code == indexNotFound || r.Code == noQueryExecutionPlans || r.Code == BadValue && bytes.Contains(r.Message, []byte("index"))
 }
 
 // EndsCursor reports whether a reply to getMore shows that the cursor is gone.

@@ -206,11 +206,6 @@ func (r *Request) OnlyReads() bool {
 	return r.Kind == Read || r.Kind == GetMore || r.Kind == KillCursors || r.Kind == Commit || r.Kind == Abort || r.asksForProfilingLevel()
 }
 
-// ReadsDocuments reports whether the command is a query of one collection, with a read concern of its choice.
-func (r *Request) ReadsDocuments() bool {
-	return (r.Is("find") || r.Is("aggregate") || r.Is("count") || r.Is("distinct")) && r.Collection() != nil
-}
-
 // asksForProfilingLevel knows that a server takes the settings beside a level of -1 too.
 func (r *Request) asksForProfilingLevel() bool {
 	level, _ := r.argument.Int()
