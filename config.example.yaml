@@ -49,7 +49,7 @@ clusters:
     # Number the writes of clients that cannot retry, so that the proxy can.
     exactlyOnce: true
 
-    # Run again what a failover has cut off. Read docs/failover.md first: all instances must agree.
+    # Run again what a failover has cut off. Several instances need peers for this.
     replay:
       transactions: false
       cursors: false
@@ -110,7 +110,7 @@ listeners:
     #  tags: ["dc:east,use:reports", ""]
     #  maxStalenessSeconds: -1
     #  maxLag: 2s
-    readYourWrites: false # true lets no read miss a write that this instance has acknowledged
+    readYourWrites: false # true lets a read on a secondary see all that it would on the primary
     readOnly: false
 
     # The files are read again when they change.
@@ -131,6 +131,9 @@ listeners:
 #  address: 127.0.0.1:9217
 #  token: ${MONGOROUTE_ADMIN_TOKEN} # needed off loopback
 #  pprof: false
+
+# The admin ports of all instances, this one's too. A name stands for all its addresses.
+#peers: [proxy1:9217, proxy2:9217]
 
 limits:
   maxClients: 65536

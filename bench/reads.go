@@ -19,6 +19,7 @@ var (
 	staleReads    = metric{"stale", "stale reads", "%"}
 	checkedReads  = metric{"checked", "reads checked", "count"}
 	onSecondaries = metric{"onSecondaries", "reads on secondaries", "%"}
+	questions     = metric{"questions", "questions to the primary", "a read"}
 	slowest       = metric{"slowest", "slowest request", "ms"}
 
 	// steadySet has three members, and holds no election.
@@ -46,14 +47,14 @@ func startSteadySet(ctx context.Context, _ *rig) (*upstream, error) {
 
 func freshReads() scenario {
 	return scenario{
-		name: "reads", title: "95% reads and 5% writes at w: 1, each client on a document of its own, 64 clients",
+		name: "reads", title: "95% reads, and 5% writes at w: 1 through another instance, each of 64 clients on a document of its own",
 		upstream: steadySet, contenders: []contender{onPrimary, spread, fresh}, stretch: longRounds,
 		measure: func(ctx context.Context, t trial) (sample, error) {
 			t.duration *= 6 // for over 100,000 reads in all
 			return measureReads(ctx, t, 64)
 		},
-		columns: []metric{staleReads, checkedReads, onSecondaries, cpu, rate, p50, p99}, plot: staleReads,
-		targets: []target{{metric: onSecondaries, of: fresh.name, limit: 80, floor: true}, relative(cpu, fresh, 1.1, spread)},
+		columns: []metric{staleReads, checkedReads, onSecondaries, questions, cpu, rate, p50, p99}, plot: staleReads,
+		targets: []target{{metric: onSecondaries, of: fresh.name, limit: 80, floor: true}, {metric: questions, of: fresh.name, limit: 0.2}},
 	}
 }
 
@@ -91,9 +92,16 @@ var stopApplying = fault{
 }
 
 // measureReads takes a stale read under readYourWrites for an error.
-func measureReads(ctx context.Context, t trial, clients int) (sample, error) {
+func measureReads(ctx context.Context, t trial, clients int) (_ sample, err error) {
+	other, err := mongotest.StartProxy(ctx, mongotest.ProxyOptions{Upstream: t.upstream.uri, Binary: t.binary})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, other.Close()) }()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	var reads, stale atomic.Int64
-	got, err := steady(load{clients: clients, work: readOwnWrites(&reads, &stale)})(ctx, t)
+	got, err := steady(load{clients: clients, work: readOwnWrites(ctx, other.Address, &reads, &stale)})(ctx, t)
 	if err == nil && t.name == fresh.name && stale.Load() > 0 {
 		err = fmt.Errorf("%d reads of %d were stale", stale.Load(), reads.Load())
 	}
@@ -105,6 +113,7 @@ func measureReads(ctx context.Context, t trial, clients int) (sample, error) {
 		return nil, err
 	}
 	got[checkedReads], got[staleReads] = float64(reads.Load()), 100*float64(stale.Load())/float64(reads.Load())
+	got[questions] = float64(cluster.ReadQuestions) / got[checkedReads]
 	for _, m := range cluster.Members {
 		if m.Address != t.upstream.address {
 			got[onSecondaries] += 100 * float64(m.Reads) / got[checkedReads]
@@ -113,30 +122,35 @@ func measureReads(ctx context.Context, t trial, clients int) (sample, error) {
 	return got, nil
 }
 
-func readOwnWrites(reads, stale *atomic.Int64) work {
-	const cycle = 20
+// readOwnWrites precedes every nineteenth read with a write through another address. Only the reads are timed.
+func readOwnWrites(ctx context.Context, writeAt string, reads, stale *atomic.Int64) work {
+	const cycle = 19
 	return func(s session) *request {
 		statement := bsoncore.NewDocumentBuilder().StartDocument("q").AppendInt64("_id", int64(s.client)).FinishDocument().
 			StartDocument("u").StartDocument("$set").AppendInt64("stamp", 0).FinishDocument().FinishDocument().Build()
 		command := bsoncore.NewDocumentBuilder().AppendString("update", collectionOf(smallDocument)).StartDocument("writeConcern").AppendInt32("w", 1).FinishDocument()
 		write, read := updateOf(s, command, statement, 1, new(atomic.Int64)), find(smallDocument)(s)
 		binary.LittleEndian.PutUint64(int64In(read.message, "_id"), uint64(s.client))
-		stamp, r, writing := int64In(write.message, "stamp"), new(request), false
-		r.advance = func(n int64) {
-			if r.message, writing = read.message, n == 1 || (n+int64(s.client))%cycle == 0; writing {
-				r.message = write.message
-				binary.LittleEndian.PutUint64(stamp, uint64(time.Now().UnixNano()))
-			}
+		stamp := int64In(write.message, "stamp")
+		write.advance = func(int64) { binary.LittleEndian.PutUint64(stamp, uint64(time.Now().UnixNano())) }
+		writer, failure := newClient(ctx, writeAt, func(session) *request { return write }, s)
+		if failure == nil {
+			context.AfterFunc(ctx, func() { _ = writer.conn.Close() })
 		}
-		r.check = func(reply []byte, t *tally) error {
-			if writing {
-				return write.check(reply, t)
-			}
-			if reads.Add(1); !bytes.Contains(reply, stamp) {
-				stale.Add(1)
-			}
-			return read.check(reply, t)
+		return &request{
+			message: read.message,
+			advance: func(n int64) {
+				if failure == nil && (n+int64(s.client))%cycle == 0 {
+					_, failure = writer.exchange(new(tally))
+				}
+			},
+			check: func(reply []byte, t *tally) error {
+				reads.Add(1)
+				if !bytes.Contains(reply, stamp) {
+					stale.Add(1)
+				}
+				return errors.Join(failure, read.check(reply, t))
+			},
 		}
-		return r
 	}
 }

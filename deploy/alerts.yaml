@@ -44,6 +44,22 @@ groups:
           summary: "{{ $labels.instance }} cannot reach {{ $labels.member }}"
           description: "`mongoroute status` gives the error."
 
+      - alert: MongoroutePeerDown
+        expr: mongoroute_peer_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its peer {{ $labels.peer }}"
+          description: "`mongoroute status` gives the error. If that instance is running, work that passes between the two fails."
+
+      - alert: MongoroutePeersDiffer
+        expr: mongoroute_peer_differs == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} and {{ $labels.peer }} do not have the same settings"
+          description: "`mongoroute status` says what differs."
+
       - alert: MongorouteSecondaryLagging
         expr: mongoroute_member_lag_seconds > 60
         for: 5m

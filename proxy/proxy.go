@@ -19,6 +19,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/netio/transport"
 	"github.com/mongoroute/mongoroute/internal/openfiles"
 	"github.com/mongoroute/mongoroute/internal/ops/logqueue"
+	"github.com/mongoroute/mongoroute/internal/peers"
 )
 
 // Proxy is a running router.
@@ -53,14 +54,16 @@ func Start(settings Config, log *zap.Logger) (*Proxy, error) {
 	p := &Proxy{instance: in, engine: engine, logs: logs, loops: forward.NewLoops(in, rand.Uint64()), started: time.Now()}
 	in.FileLimit, p.enrolling = openfiles.Limit, newEnrolling(len(in.Loops))
 	p.handshakes = make(transport.Turns, max(runtime.GOMAXPROCS(0)-len(in.Loops), 1))
+	in.Peers = peers.New(log, p.describe)
 	p.configure(cfg)
 	p.layout.Store(new(layout))
+	p.servePeers()
 	next, err := p.prepare(cfg)
 	if err != nil {
 		p.stop()
 		return nil, err
 	}
-	p.apply(next)
+	p.apply(next, p.takeOver)
 	p.logFileLimit(cfg)
 	return p, nil
 }

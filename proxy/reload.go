@@ -27,7 +27,7 @@ func (p *Proxy) Reload(settings Config) error {
 	}
 	next, err := p.prepare(cfg)
 	if err == nil {
-		p.apply(next)
+		p.apply(next, func() {})
 	}
 	return err
 }
@@ -106,7 +106,8 @@ func (p *Proxy) prepareListeners(next *change) error {
 	return nil
 }
 
-func (p *Proxy) apply(next *change) {
+// apply calls ready before any new listener lets a client in.
+func (p *Proxy) apply(next *change, ready func()) {
 	next.moves.Start() // which keeps the first clients from being shown default limits
 	p.configure(next.cfg)
 	var listeners []*cluster.Listener
@@ -120,6 +121,8 @@ func (p *Proxy) apply(next *change) {
 			c.Reconfigure(&next.cfg.Clusters[i], next.moves[c])
 		}
 	}
+	p.linkPeers(next.cfg)
+	ready()
 	p.instance.Sync()
 	for _, l := range next.listeners {
 		l.open()

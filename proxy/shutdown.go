@@ -25,16 +25,53 @@ const (
 // for the configured grace, or until the clients have left or fallen quiet; then
 // running ones may finish. An error says how many were cut off because ctx or
 // the configured timeout ended first, or that an event loop is stuck.
+// With peers, it first leads drivers away gently, and last hands over what is left.
 func (p *Proxy) Shutdown(ctx context.Context) error {
 	defer p.stop()
 	p.instance.Reloading.Lock() // so that no reload opens a listener behind it
 	p.draining.Store(true)
 	p.instance.Reloading.Unlock()
+	defer p.handOver()
+	ctx, cancel := context.WithTimeout(ctx, p.instance.Config.Load().Shutdown.Timeout)
+	defer cancel()
+	p.leave(ctx)
 	p.closeListeners() // first, so that whoever hears of the shutdown cannot come back here
 	for _, c := range p.clusters() {
 		c.StartDraining()
 	}
 	return p.drain(ctx, nil)
+}
+
+// leave waits, for at most half the timeout, until drivers that know another instance have gone there by themselves.
+// One that hears of a shutdown drops its connections at once, and fails its cursors and transactions on this instance.
+func (p *Proxy) leave(ctx context.Context) {
+	cfg := p.instance.Config.Load()
+	if !p.hasSuccessor() || cfg.SharesPorts() { // the other process has the same address
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, cfg.Shutdown.Timeout/2)
+	defer cancel()
+	for _, c := range p.clusters() {
+		c.StartLeaving()
+	}
+	for lastBusy := time.Now(); time.Since(lastBusy) < 2*quietTime && p.hasSuccessor(); {
+		var monitored, busy bool
+		_ = p.instance.OnLoops(func(loop int) { // drain reports a stuck loop
+			m, b := p.loops[loop].Serving()
+			monitored, busy = monitored || m, busy || b
+		})
+		if !monitored {
+			return
+		}
+		if busy || slices.ContainsFunc(p.clusters(), func(c *cluster.Cluster) bool { return c.View().Deployment.Memory.Sessions.Unfinished() }) {
+			lastBusy = time.Now()
+		}
+		select {
+		case <-time.After(10 * drainPoll):
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // drain closes the clients of one listener, or of all if that is nil, each when its time has come.
@@ -50,6 +87,9 @@ func (p *Proxy) drain(ctx context.Context, l *cluster.Listener) error {
 		}
 		var clients, requests int
 		stuck := p.instance.OnLoops(func(loop int) {
+			if l == nil {
+				p.loops[loop].SetLateInGrace(time.Since(began) >= times.Grace/2)
+			}
 			c, r := p.loops[loop].Drain(l, closeQuiet, closeIdle)
 			clients, requests = clients+c, requests+r
 		})
@@ -114,6 +154,7 @@ func (p *Proxy) stop() {
 		}
 		p.instance.Sync()
 		p.instance.Cancel()
+		p.instance.Peers.Close()
 		p.awaitGoroutines()
 		p.logs.Flush()
 	})

@@ -20,6 +20,7 @@ func (p *Proxy) Status() *Status {
 		BufferedBytes: p.instance.Buffers.InUse(), DroppedLogLines: p.logs.Dropped(), LatencyBounds: status.LatencyBounds()}
 	current := p.layout.Load()
 	s.Draining, s.Certificates = p.draining.Load(), []status.Certificate{}
+	s.Instance, s.Peers = p.instance.Peers.ID, p.describePeers()
 	for _, c := range current.clusters {
 		described := c.Status(s.Time)
 		addCertificate := func(listener string, expires time.Time) {

@@ -50,26 +50,35 @@ func newRequestsCommand() *cobra.Command {
 		Example: "  mongoroute requests --app checkout --min-age 5s",
 	}, "/api/requests", func(ctx context.Context, client *admin.Client, timeout time.Duration, r *report) ([]byte, error) {
 		found, data, err := client.Requests(ctx, f, timeout)
-		r.activity(found)
+		r.activity(found.Activity)
 		if r.Len() == 0 {
 			r.line("no requests and no open transactions")
 		}
+		r.gaps(found.Gaps)
 		return data, err
 	})
 	filterFlags(cmd, &f)
 	return cmd
 }
 
+func (r *report) gaps(g admin.Gaps) {
+	if g.Incomplete != "" {
+		r.line("%s", g.Incomplete)
+	}
+}
+
+func clientOf(o status.Origin) string { return o.Client + when(o.Peer != "", " at "+o.Peer) }
+
 func (r *report) activity(a status.Activity) {
 	var rows [][]any
 	for _, q := range a.Requests {
 		stage := q.Stage + when(q.Rule != "", " by "+q.Rule) + when(q.Waits, ", awaits data")
-		rows = append(rows, []any{q.ID, seconds(q.AgeSeconds), stage, q.User, q.AppName, q.Client, q.Member, q.Command, q.Shape, q.Query})
+		rows = append(rows, []any{q.ID, seconds(q.AgeSeconds), stage, q.User, q.AppName, clientOf(q.Origin), q.Member, q.Command, q.Shape, q.Query})
 	}
 	r.table("ID|AGE|STAGE|USER|APPLICATION|CLIENT|MEMBER|COMMAND|SHAPE|QUERY", rows)
 	rows = nil
 	for _, t := range a.Transactions {
-		rows = append(rows, []any{t.ID, seconds(t.AgeSeconds), seconds(t.IdleSeconds), t.User, t.AppName, t.Client, t.Member})
+		rows = append(rows, []any{t.ID, seconds(t.AgeSeconds), seconds(t.IdleSeconds), t.User, t.AppName, clientOf(t.Origin), t.Member})
 	}
 	r.table("TRANSACTION|AGE|IDLE|USER|APPLICATION|CLIENT|MEMBER", rows)
 }
@@ -84,12 +93,13 @@ func newSlowCommand() *cobra.Command {
 		found, data, err := client.Slow(ctx, f, timeout)
 		var rows [][]any
 		for _, q := range found.Requests {
-			rows = append(rows, []any{q.Ended.Format(time.RFC3339), seconds(q.AgeSeconds), q.Outcome, q.User, q.AppName, q.Client, q.Member, q.Shape, q.Query})
+			rows = append(rows, []any{q.Ended.Format(time.RFC3339), seconds(q.AgeSeconds), q.Outcome, q.User, q.AppName, clientOf(q.Origin), q.Member, q.Shape, q.Query})
 		}
 		r.table("ENDED|TOOK|OUTCOME|USER|APPLICATION|CLIENT|MEMBER|SHAPE|QUERY", rows)
 		if rows == nil {
 			r.line("no slow requests")
 		}
+		r.gaps(found.Gaps)
 		return data, err
 	})
 	filterFlags(cmd, &f)
@@ -119,6 +129,7 @@ func newTopCommand() *cobra.Command {
 		if rows == nil {
 			r.line("no requests in the last five minutes")
 		}
+		r.gaps(found.Gaps)
 		return data, err
 	})
 	cmd.Flags().Var(once(&cluster), "cluster", "only this cluster's")

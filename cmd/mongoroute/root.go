@@ -38,7 +38,7 @@ const rootExamples = `  # Serve a replica set at mongodb://127.0.0.1:27017
 type rootFlags struct {
 	upstream, listen, config   string
 	admin, logLevel, logFormat string
-	addressMap                 []string
+	addressMap, peers          []string
 	learnAddresses, replay     bool
 }
 
@@ -72,6 +72,7 @@ func (f *rootFlags) register(cmd *cobra.Command) {
 	flags.Var(once(&f.listen), "listen", "the `ADDRESS` that clients connect to: host:port or unix:PATH (default "+config.DefaultAddress+")")
 	flags.Var(once(&f.config), "config", "a YAML `FILE`, in place of --upstream and --listen")
 	flags.Var(once(&f.admin), "admin", "serve metrics, the status page and steering on `HOST:PORT`; off loopback it needs "+config.AdminTokenVariable)
+	flags.StringSliceVar(&f.peers, "peers", nil, "the admin ports of all instances, this one's too, as `HOST:PORT,HOST:PORT`")
 	flags.BoolVar(&f.replay, "replay", false, "let transactions, cursors and writes to many documents survive a failover")
 	f.registerAddresses(flags)
 	flags.StringVar(&f.logLevel, "log-level", "", "the least `LEVEL` logged: debug, info, warn or error (default info)")
@@ -113,6 +114,14 @@ func (f *rootFlags) load() (*config.Config, error) {
 		}
 	}
 	cfg.Admin.Address = cmp.Or(f.admin, cfg.Admin.Address)
+	if f.peers != nil {
+		if err := cfg.SetPeers(f.peers); err != nil {
+			return nil, fmt.Errorf("--peers (or %s): %w", variableFor("peers"), err)
+		}
+	}
+	if len(cfg.Peers) > 0 && cfg.Admin.Address == "" {
+		return nil, errors.New("peers reach each other on their admin ports, and this instance has none: set admin.address or --admin")
+	}
 	return cfg, checkAdmin(&cfg.Admin)
 }
 

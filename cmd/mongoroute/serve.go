@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"slices"
 	"sync"
 	"syscall"
 
@@ -76,8 +75,7 @@ func (s *service) start(cfg *config.Config) (err error) {
 		s.proxy, err = proxy.Start(config.Seal(cfg), s.log)
 		return err
 	}
-	reusePort := slices.ContainsFunc(cfg.Listeners, func(l config.Listener) bool { return l.ReusePort })
-	s.admin, err = admin.Listen(cfg.Admin, reusePort, s.log)
+	s.admin, err = admin.Listen(cfg.Admin, cfg.SharesPorts(), s.log)
 	if err != nil {
 		return err
 	}

@@ -67,6 +67,7 @@ func printable(text string) string {
 func renderStatus(s *status.Snapshot) string {
 	var r report
 	r.line("mongoroute %s, up %v%s", s.Version, s.Time.Sub(s.Started).Round(time.Second), when(s.Draining, ", DRAINING"))
+	r.peers(s.Peers)
 	for i := range s.Clusters {
 		c := &s.Clusters[i]
 		r.summary(c)
@@ -77,6 +78,15 @@ func renderStatus(s *status.Snapshot) string {
 		r.failovers(c)
 	}
 	return strings.TrimSuffix(r.String(), "\n")
+}
+
+func (r *report) peers(peers []status.Peer) {
+	var rows [][]any
+	for _, p := range peers {
+		state := when(!p.Up, "DOWN") + when(p.Up, "up") + when(p.Draining, ", draining")
+		rows = append(rows, []any{p.Address, state, p.Version, strings.Join(p.Differs, ", "), p.Error})
+	}
+	r.table("PEER|STATE|VERSION|DIFFERS IN|ERROR", rows)
 }
 
 func (r *report) summary(c *status.Cluster) {

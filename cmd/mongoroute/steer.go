@@ -13,6 +13,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/ops/admin"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/ops/switchover"
+	"github.com/mongoroute/mongoroute/internal/peers"
 )
 
 // This file has the subcommands that steer one or more instances.
@@ -23,8 +24,8 @@ const severalHelp = ", or several with commas between them"
 type steering struct {
 	fleet
 	cluster string
-	paused  []bool // by instance, before the subcommand
-	silent  error  // of the instances that have not answered
+	before  map[string]peers.Cluster // the subcommand, by the address of each instance that has answered
+	silent  error                    // of the instances that have not answered
 }
 
 // clusterCommand makes cmd act on the cluster that its last argument names, after so many others.
@@ -32,24 +33,51 @@ func clusterCommand(cmd *cobra.Command, others int, act func(ctx context.Context
 	cmd.Args = cobra.RangeArgs(others, others+1)
 	cmd.Long += "\nCLUSTER may be left out if the proxy has only one."
 	return fleetCommand(cmd, severalHelp, func(ctx context.Context, f fleet, args []string) (string, error) {
-		s, names := steering{fleet: f, paused: make([]bool, len(f.clients))}, make([]string, len(f.clients))
-		s.silent = f.each(func(i int, client *admin.Client) error {
+		s, snapshots := steering{fleet: f, before: map[string]peers.Cluster{}}, make([]*status.Snapshot, len(f.clients))
+		clusters := make([]status.Cluster, len(f.clients))
+		s.silent = f.each(func(i int, client *admin.Client) (err error) {
 			// A short timeout is meant for the action, not for this look-up.
-			snapshot, _, err := client.Status(ctx, max(f.timeout, admin.DefaultTimeout))
-			if err != nil {
-				return err
+			snapshots[i], _, err = client.Status(ctx, max(f.timeout, admin.DefaultTimeout))
+			if err == nil {
+				clusters[i], err = chooseCluster(snapshots[i].Clusters, args[others:])
 			}
-			c, err := chooseCluster(snapshot.Clusters, args[others:])
-			names[i], s.paused[i] = c.Name, c.Paused
 			return err
 		})
+		for i, c := range clusters {
+			if c.Name != "" {
+				s.cluster, s.before[f.clients[i].Address()] = c.Name, summaryOf(&c)
+			}
+		}
+		s.clients = withoutPeers(f.clients, snapshots)
 		// One instance that is down must not keep the others paused.
-		s.cluster = cmp.Or(names...)
 		if s.cluster == "" || s.silent != nil && cmd.Name() != "resume" {
 			return "", s.silent
 		}
 		return act(ctx, s, args)
 	})
+}
+
+// withoutPeers leaves out each instance that an earlier one steers.
+func withoutPeers(clients []*admin.Client, snapshots []*status.Snapshot) (leaders []*admin.Client) {
+	steered := map[string]bool{}
+	for i, s := range snapshots {
+		if s.Instance != "" && steered[s.Instance] {
+			continue
+		}
+		leaders = append(leaders, clients[i])
+		for _, peer := range s.Peers {
+			steered[peer.Instance] = steered[peer.Instance] || peer.Up
+		}
+	}
+	return leaders
+}
+
+func summaryOf(c *status.Cluster) peers.Cluster {
+	set := peers.Set{Name: c.SetName, Servers: map[string]string{}}
+	for _, m := range c.Members {
+		set.Servers[m.Address] = ""
+	}
+	return peers.Cluster{Name: c.Name, Paused: c.Paused, Set: set}
 }
 
 func chooseCluster(clusters []status.Cluster, args []string) (status.Cluster, error) {
@@ -71,7 +99,8 @@ func newPauseCommand() *cobra.Command {
 		Use:   "pause [CLUSTER]",
 		Short: "Hold new requests, and wait for running ones and open transactions",
 		Long: "Pause holds a cluster's new requests, and returns once those running and the open transactions have finished.\n" +
-			"At the timeout it says what is left and exits non-zero. One instance then stays paused, and several are resumed.",
+			"At the timeout it says what is left and exits non-zero. An instance and its peers then stay paused.\n" +
+			"Several in --admin that are not peers are resumed.",
 		Example: "  mongoroute pause main --timeout 10s",
 	}, 0, func(ctx context.Context, s steering, _ []string) (string, error) {
 		waiting, giveUp := context.WithCancel(ctx)
@@ -93,22 +122,35 @@ func newPauseCommand() *cobra.Command {
 }
 
 func (s steering) undoPause(ctx context.Context) error {
-	return s.each(func(i int, client *admin.Client) error {
-		if s.paused[i] {
+	return s.each(func(_ int, client *admin.Client) error {
+		if s.before[client.Address()].Paused {
 			return nil
 		}
-		return client.Resume(ctx, s.cluster, s.timeout)
+		return client.Resume(ctx, s.cluster, true, s.timeout)
 	})
 }
 
 func newResumeCommand() *cobra.Command {
-	return clusterCommand(&cobra.Command{
-		Use:     "resume [CLUSTER]",
-		Short:   "Release the requests that pause has held",
-		Long:    "Resume ends a pause, and sends the requests that were held.",
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "resume [CLUSTER]",
+		Short: "Release the requests that pause has held",
+		Long: "Resume ends a pause, and sends the requests that were held.\n" +
+			"It refuses if an instance has lost the pause, or leads to another deployment than the others.",
 		Example: "  mongoroute resume main",
-	}, 0, func(ctx context.Context, s steering, _ []string) (string, error) {
-		return s.cluster + " is resumed", s.each(func(_ int, client *admin.Client) error { return client.Resume(ctx, s.cluster, s.timeout) })
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "resume all the same")
+	return clusterCommand(cmd, 0, func(ctx context.Context, s steering, _ []string) (string, error) {
+		if err := peers.CheckResume(s.before); err != nil && !force {
+			return "", err
+		}
+		outcome := " is resumed, but it was not paused: if you did pause it, the proxy has restarted since"
+		for _, c := range s.before {
+			if c.Paused {
+				outcome = " is resumed"
+			}
+		}
+		return s.cluster + outcome, s.each(func(_ int, client *admin.Client) error { return client.Resume(ctx, s.cluster, force, s.timeout) })
 	})
 }
 
@@ -118,7 +160,7 @@ func newSwitchoverCommand() *cobra.Command {
 		Use:   "switchover [CLUSTER]",
 		Short: "Change the primary with no error for any client",
 		Long: "Switchover waits, with traffic flowing, for long work that a step-down would fail. It then holds new work of\n" +
-			"that kind for a moment, steps the primary down and waits for the next. Give --admin every instance.",
+			"that kind for a moment, steps the primary down and waits for the next. Without peers, give --admin every instance.",
 		Example: "  mongoroute switchover --admin proxy1:9217,proxy2:9217 --to db2:27017 --freeze 1h",
 	}
 	cmd.Flags().Var(once(&o.To), "to", "the member that is to be the primary, as `HOST:PORT`")
@@ -135,7 +177,7 @@ func newSwitchoverCommand() *cobra.Command {
 			})
 		}
 		var told sync.Once
-		result, err := switchover.Run(ctx, instances, o, func(cause string) {
+		result, err := switchover.Run(ctx, switchover.Together(instances...), o, func(cause string) {
 			told.Do(func() { cmd.PrintErrln("waiting, with traffic flowing:", printable(cause)) })
 		})
 		if errors.Is(err, context.DeadlineExceeded) {
@@ -176,7 +218,7 @@ func newIncludeCommand() *cobra.Command {
 func newReloadCommand() *cobra.Command {
 	return fleetCommand(&cobra.Command{
 		Use:   "reload",
-		Short: "Make the proxy read its config again",
+		Short: "Make the proxy and its peers read their configs again",
 		Long: "Reload makes the proxy read the config that it was started with again, as SIGHUP does.\n" +
 			"A bad file changes nothing: reload says why, and exits non-zero.",
 		Example: "  mongoroute reload --config /etc/mongoroute/config.yaml",

@@ -85,7 +85,7 @@ func metricSeries() []string {
 	c.Rules, c.ByApplication, c.ByUser = make([]status.Rule, 1), make([]status.Total, 1), make([]status.Total, 1)
 	reply := httptest.NewRecorder()
 	metrics.Handler(func() *status.Snapshot {
-		return &status.Snapshot{Clusters: []status.Cluster{c}, Certificates: []status.Certificate{{Listener: "(none)"}}}
+		return &status.Snapshot{Clusters: []status.Cluster{c}, Peers: make([]status.Peer, 1), Certificates: []status.Certificate{{Listener: "(none)"}}}
 	}, nil).
 		ServeHTTP(reply, httptest.NewRequest("GET", "/metrics", nil))
 	return regexp.MustCompile(`(?m)^mongoroute_\S+`).FindAllString(strings.NewReplacer(`=""`, "", `="(none)"`, "").Replace(reply.Body.String()), -1)

@@ -14,11 +14,13 @@ data:
     clusters:
       - name: main
         uri: ${file:/run/secrets/mongoroute/uri}
+        replay: {transactions: true, cursors: true, writes: true}
     listeners:
       - address: 0.0.0.0:27017
     admin:
       address: 0.0.0.0:9217
       token: ${file:/run/secrets/mongoroute/admin-token}
+    peers: [mongoroute-peers:9217]
     log:
       format: json
 ---
@@ -82,6 +84,18 @@ spec:
   selector: {app: mongoroute}
   ports:
     - {name: mongodb, port: 27017, targetPort: mongodb}
+---
+# The instances find each other by this name, also before they are ready and while they drain.
+apiVersion: v1
+kind: Service
+metadata:
+  name: mongoroute-peers
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {app: mongoroute}
+  ports:
+    - {name: admin, port: 9217, targetPort: admin}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

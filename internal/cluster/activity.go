@@ -91,7 +91,10 @@ func (c *Cluster) cancelTransactions(f *status.Filter, ended func(string, error)
 		if !chosen {
 			continue
 		}
-		abort, ok := t.Cancel(v.Description)
+		abort, news, ok := t.Cancel(v.Description)
+		if news != nil && c.Instance.HasPeers() {
+			c.Tell(0, news, nil)
+		}
 		if ok {
 			shown, cancelled = append(shown, description), append(cancelled, t)
 			c.Abort(0, abort, func(err error) { ended(description.ID, err) })

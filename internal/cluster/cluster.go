@@ -13,7 +13,9 @@ import (
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/ops/topolog"
 	"github.com/mongoroute/mongoroute/internal/pool"
+	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/protocol/hello"
+	"github.com/mongoroute/mongoroute/internal/replay"
 	"github.com/mongoroute/mongoroute/internal/rules"
 	"github.com/mongoroute/mongoroute/internal/session"
 	"github.com/mongoroute/mongoroute/sdam"
@@ -43,6 +45,10 @@ type Router interface {
 	// Cancel ends the requests that the filter admits, or that belong to one of the transactions.
 	// It calls ended once for each that it returns, when no server runs it any more or that cannot be known.
 	Cancel(f *status.Filter, transactions []*session.Transaction, ended func(id string, err error)) []status.Request
+	// Killed follows a kill that went through another instance.
+	Killed(kill *command.Kill, by uint64)
+	// Count adds to the loop's counters.
+	Count([]replay.Tally)
 	// Report adds the loop's counters and clients to a report.
 	Report(*Report)
 }
@@ -103,6 +109,9 @@ func (c *Cluster) Refresh() {
 		c.change(func(*View) {})
 	}
 }
+
+// StartLeaving has drivers that know another instance prefer that.
+func (c *Cluster) StartLeaving() { c.change(func(v *View) { v.Leaving = true }) }
 
 // StartDraining makes hello report that the proxy is shutting down.
 func (c *Cluster) StartDraining() { c.change(func(v *View) { v.Draining = true }) }

@@ -21,6 +21,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/netio/transport"
+	"github.com/mongoroute/mongoroute/internal/peers"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
@@ -34,6 +35,7 @@ type Instance struct {
 	Loops   []transport.Loop
 	Config  atomic.Pointer[config.Config]
 	Clients ClientCounts
+	Peers   *peers.Group // a simulation has none
 	// FileLimit reads the open-file limit. A simulation has none.
 	FileLimit func() int
 	// A reply that is inflated has an overdraft of its own, since its request may hold the other.

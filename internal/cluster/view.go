@@ -25,6 +25,7 @@ type View struct {
 	AdvertisedLimits hello.Limits
 	Version          sdam.TopologyVersion // rises when AdvertisedLimits, identity or Draining changes
 	identity         Identity
+	Leaving          bool // it is about to shut down
 	Draining         bool // the proxy is shutting down
 	// Requests are held while either of these is set, and each is undone on its own.
 	paused, switching bool
@@ -35,6 +36,11 @@ func (v *View) Paused() bool { return v.paused || v.switching }
 
 // OnlySwitching reports whether a switchover alone holds requests.
 func (v *View) OnlySwitching() bool { return v.switching && !v.paused }
+
+// MayBeReplicaSet reports false once the deployment is known to be none.
+func (v *View) MayBeReplicaSet() bool {
+	return v.Description.Type != sdam.Sharded && v.Description.Type != sdam.Single
+}
 
 // HoldLimit is how long a request may be held.
 func (v *View) HoldLimit() time.Duration {

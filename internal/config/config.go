@@ -31,6 +31,9 @@ const DefaultAddress = "127.0.0.1:27017"
 type Config struct {
 	Clusters  []Cluster  `key:"clusters,required"`
 	Listeners []Listener `key:"listeners"`
+	// Peers are the admin ports of all instances, as host:port.
+	Peers []string `key:"peers"`
+
 	// Loops is the number of event loops; 0 leaves it to the proxy.
 	Loops    int      `key:"loops" default:"0" min:"0" max:"256"`
 	Log      Log      `key:"log"`

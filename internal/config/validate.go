@@ -9,6 +9,9 @@ import (
 
 func (c *Config) validate(d *decoder) {
 	c.checkClusterNames(d)
+	if err := c.SetPeers(c.Peers); err != nil {
+		d.failf(&c.Peers, "%v", err)
+	}
 	if len(c.Listeners) == 0 {
 		c.addDefaultListener(d)
 	}

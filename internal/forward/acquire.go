@@ -18,7 +18,7 @@ func (r *request) acquire(index int) {
 	r.enter(local)
 	r.member, r.server = m, &rt.view.Description.Servers[index]
 	r.stats.use(m)
-	slot := m.Pool.Shard(rt.index, r.user).Borrow(r.claim(), &r.waiter, r)
+	slot := m.Pool.Shard(rt.index, r.user).Borrow(r.poolClaim(), &r.waiter, r)
 	if slot != nil {
 		r.send(slot.Link.(*upstream))
 		return
@@ -28,7 +28,7 @@ func (r *request) acquire(index int) {
 	r.fresh.queued()
 }
 
-func (r *request) claim() pool.Claim {
+func (r *request) poolClaim() pool.Claim {
 	c := pool.Claim{Lane: r.lane(), Housekeeping: r.client == nil, Since: r.arrived}
 	switch kind := r.cmd.Kind; {
 	case c.Lane == pool.LongWait:

@@ -29,8 +29,23 @@ func (r *request) admit() {
 		r.reject(command.Errorf(command.IllegalOperation, "this port is read-only, and this %.64s is not known to be a read", r.cmd.Name))
 	case c.hearsOfShutdownBy(r):
 		c.announceShutdown(r)
+	case c.shouldMoveStream(r):
+		r.moveStream()
 	default:
 		r.router.list(r)
+		r.enterWork()
+	}
+}
+
+// enterWork asks the peers first if another instance may have begun the request's work.
+func (r *request) enterWork() {
+	var work *session.Claim
+	if r.router.instance.HasPeers() {
+		work = r.work.Claim()
+	}
+	if work != nil {
+		r.claim(work)
+	} else {
 		r.rules.apply()
 	}
 }
@@ -53,6 +68,9 @@ func (r *request) bind() {
 
 // noteRequest asks the kernel whether the client has left wherever the request may have lain unread, with the hang-up behind it.
 func (c *client) noteRequest(r *request) {
+	if c.router.view.Leaving && c.isMonitoredAndAtWork() {
+		c.router.worked = true
+	}
 	if c.login != nil && (r.cmd.Kind == command.Hello || r.cmd.Is("ping")) {
 		c.login.monitors = true
 	}

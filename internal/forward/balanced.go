@@ -6,14 +6,28 @@ import (
 )
 
 // hearsOfShutdownBy reports whether the request is the one by which a loadBalanced client, which has no monitor,
-// hears of the shutdown. It is a write that its driver will repeat, after dropping its connections to this instance.
+// hears of the shutdown. Its driver will repeat it, after dropping its connections to this instance.
 // A driver repeats only once, so no session is told twice.
 func (c *client) hearsOfShutdownBy(r *request) bool {
-	if !c.loadBalanced || c.sentShutdown || !c.draining() || r.history.Class != route.NumberedWrite {
+	if !c.loadBalanced || c.sentShutdown || !c.draining() || !r.driverRepeats() {
 		return false
 	}
 	_, told := c.router.instance.SentShutdown.Load(r.cmd.Session)
 	return !told
+}
+
+// driverRepeats is sure only of a numbered write. The rest wait until the other choice is a closed connection:
+// a commit would spend its only repeat, and nothing shows whether retryReads is on.
+func (r *request) driverRepeats() bool {
+	switch rt := r.router; {
+	case r.history.Class == route.NumberedWrite:
+		return true
+	case !rt.lateInGrace:
+		return false
+	case r.history.Class == route.Commit: // its repeat needs another instance
+		return rt.instance.HasPeers()
+	}
+	return r.history.Class == route.Read && (r.cmd.Is("find") || r.cmd.Is("aggregate") || r.cmd.Is("count") || r.cmd.Is("distinct"))
 }
 
 func (c *client) announceShutdown(r *request) {

@@ -9,7 +9,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/session"
 )
 
-// This file does the work that verdicts leave for servers, which no request waits for.
+// This file does the work that verdicts leave for servers and peers, which no request waits for.
 
 func (rt *Router) startChore(chore session.Chore, as *cluster.User, d *cluster.Deployment) {
 	switch chore := chore.(type) {
@@ -17,6 +17,8 @@ func (rt *Router) startChore(chore session.Chore, as *cluster.User, d *cluster.D
 		rt.cluster.Abort(rt.index, chore, func(error) {})
 	case *session.Kill:
 		rt.loop.Post((&orphan{router: rt, user: as, deployment: d, Kill: chore}).kill)
+	case *session.News:
+		rt.tellLater(chore)
 	case *session.Identify:
 		rt.identify(chore, as)
 	}

@@ -78,11 +78,24 @@ func (r *request) fail(code command.Code, cause string) {
 // reject ends the request with an error of the proxy's.
 func (r *request) reject(err *command.Error) {
 	verdict := r.work.Failed(err)
-	r.obey(verdict)
-	if verdict.HangUp != nil {
-		r.client.closeAfterReply(verdict.HangUp)
-		r.abandoned = true
+	if verdict.Action == session.Tell && !r.abandoned && r.pieces == nil {
+		r.tell(verdict.News, verdict.Abort(), func() { r.giveError(err) })
+		return
 	}
+	r.obey(verdict.Later())
+	if verdict.HangUp != nil {
+		r.hangUp(verdict.HangUp)
+	}
+	r.giveError(err)
+}
+
+// hangUp has the client closed with no reply.
+func (r *request) hangUp(cause error) {
+	r.client.closeAfterReply(cause)
+	r.abandoned = true
+}
+
+func (r *request) giveError(err *command.Error) {
 	if r.cmd.Unacknowledged() && r.client != nil {
 		r.client.log().Warn("gave up on a write whose client asked for no reply", zap.Error(err))
 	}

@@ -115,6 +115,10 @@ func (f *freshRead) choose() (int, *command.Error) {
 	}
 	mode := f.mode()
 	f.secondaryOnly = mode == selector.Secondary
+	if f.guarded && !saysHowFar(rt.view.Description) {
+		f.fallBack(status.Unconfirmed)
+		return rt.planner.Choose(&r.cmd, &r.constraints)
+	}
 	if f.lacksPrimary() {
 		return route.None, nil
 	}
@@ -131,6 +135,12 @@ func (f *freshRead) choose() (int, *command.Error) {
 		f.countFallback(f.fallback)
 	}
 	return index, err
+}
+
+// saysHowFar reports false for a service whose primary has no terms, or no last write in its hello.
+func saysHowFar(d *sdam.Description) bool {
+	primary, known := d.Primary()
+	return !known || !primary.ElectionID.IsZero() && !primary.OpTime.Timestamp.IsZero()
 }
 
 // lacksPrimary reports whether the read has none to ask. Another loop may have written to one that this is about to hear of.

@@ -42,6 +42,11 @@ func (c *client) greet(r *request) {
 func (g *greeting) resume() {
 	r, rt := g.r, g.r.router
 	r.enter(local)
+	if g.measuresLeaving() {
+		r.stats.untimed = true
+		r.wakeUp(rt.loop.Now()+leavingDelay, g.send)
+		return
+	}
 	if !g.Awaitable || g.Seen != rt.view.Version || r.client.draining() {
 		g.send()
 		return

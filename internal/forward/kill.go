@@ -18,7 +18,7 @@ func (rt *Router) killCursors(r *request) {
 	}
 	by := r.user.Owner
 	s, first := route.KillCursors(&r.cmd, tables.PlaceOf, rt.view.Description, func(id, serverID int64, fate command.Fate) {
-		tables.CursorKilled(id, serverID, by, fate)
+		rt.tellLater(tables.CursorKilled(id, serverID, by, fate))
 	})
 	if s != nil {
 		(&scriptRun{r: r, script: s}).follow(first)
@@ -59,17 +59,23 @@ func (k *sessionKill) visit(loop int) {
 
 func (k *sessionKill) note(r *request) {
 	session, step, mine := r.cmd.Session, r.current(), r.user.Owner == k.by
-	running := k.Operation && step.stage == sent
-	if running {
-		r.obey(r.work.Unprotect(replay.Over))
-	}
-	r.wrap.killed = r.wrap.killed || running || k.MayEnd(session, mine) || k.MayEnd(step.cmd.Session, mine)
+	r.mayBeKilled(k.Kill, k.by)
 	if k.Names(session) {
 		k.noteStandIns(r, step)
 	}
 	if k.SurelyEnds(session, mine) && step.stage.waitsInProxy() && !r.cmd.EndsWork() && !r.cmd.Kills() {
 		r.contain(func() { r.router.cancelWhole(r, bySessionKill, func(error) {}) })
 	}
+}
+
+// mayBeKilled keeps a failover from bringing back a request that a kill may have been meant for.
+func (r *request) mayBeKilled(k *command.Kill, by uint64) {
+	step, mine := r.current(), r.user.Owner == by
+	running := k.Operation && step.stage == sent
+	if running {
+		r.obey(r.work.Unprotect(replay.Over))
+	}
+	r.wrap.killed = r.wrap.killed || running || k.MayEnd(r.cmd.Session, mine) || k.MayEnd(step.cmd.Session, mine)
 }
 
 // noteStandIns also sees to it that they serve no other write, which the kill might meet.

@@ -7,15 +7,21 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
+	"github.com/mongoroute/mongoroute/internal/protocol/shape"
 )
 
-// list gives a request its shape, and shows it to operators. A getMore has its query's.
+// list gives a request its shape, and shows it to operators.
 func (rt *Router) list(r *request) {
-	r.shape = r.work.Traits.Shape
-	if r.shape == nil {
-		r.shape = rt.shapes.Of(&r.cmd)
-	}
+	r.shape = rt.shapeOf(r)
 	rt.listed.PushBack(&r.listed)
+}
+
+// shapeOf gives a getMore its query's.
+func (rt *Router) shapeOf(r *request) *shape.Shape {
+	if known := r.work.Traits.Shape; known != nil {
+		return known
+	}
+	return rt.shapes.Of(&r.cmd)
 }
 
 func (rt *Router) describe(r *request, now time.Duration) status.Request {

@@ -38,6 +38,8 @@ type Loop struct {
 	lastMessageID int32
 	lastSerial    uint64 // steps by the number of loops, so that no two share one
 	scratch       []byte
+	worked        bool // see Serving
+	lateInGrace   bool // the proxy is shutting down, and will soon close its idle clients
 	closingIdle   bool // the proxy is shutting down, and keeps no client between requests
 }
 
@@ -113,6 +115,9 @@ func (l *Loop) Drain(of *cluster.Listener, quiet, idle bool) (clients, requests 
 	})
 	return clients, requests
 }
+
+// SetLateInGrace is called during a shutdown.
+func (l *Loop) SetLateInGrace(late bool) { l.lateInGrace = late }
 
 // CloseClients closes a listener's clients at once, or every client if it is nil.
 func (l *Loop) CloseClients(of *cluster.Listener) {

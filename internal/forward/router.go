@@ -51,7 +51,7 @@ type Router struct {
 // NewRouter is cluster.New's newRouter.
 func (loops Loops) NewRouter(c *cluster.Cluster, loop int) cluster.Router {
 	rt := &Router{Loop: loops[loop], cluster: c, view: c.View()}
-	rt.sessions = session.Cluster{Now: rt.loop.Now, Excludes: func(server string) bool { return rt.view.Excludes(server) }}
+	rt.sessions = session.Cluster{Now: rt.loop.Now, HasPeers: rt.instance.HasPeers, Excludes: func(server string) bool { return rt.view.Excludes(server) }}
 	rt.question.router = rt
 	rt.planner = route.NewPlanner(rt.random, rt)
 	rt.loop.Post(rt.scheduleSweep)

@@ -53,7 +53,7 @@ func (s *simulation) cancelTransaction() {
 	}
 	slices.SortFunc(open, func(a, b *session.Transaction) int { return cmp.Compare(a.Describe().ID, b.Describe().ID) }) // a table has no order
 	t := oneOf(s.world, open...)
-	abort, cancelled := t.Cancel(v.Description)
+	abort, _, cancelled := t.Cancel(v.Description)
 	if !cancelled {
 		return
 	}

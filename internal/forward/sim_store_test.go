@@ -54,10 +54,10 @@ func (s *simSet) replicate() {
 
 // runInTime answers the proxy's probes, and gives each other reply its time.
 func (n *node) runInTime(body bson.Raw) (reply bson.Raw) {
-	switch name := body.Index(0).Key(); {
-	case name == "isMaster":
+	switch name := body.Index(0).Key(); name {
+	case "isMaster":
 		return n.hello()
-	case name == "listIndexes":
+	case "listIndexes":
 		return doc("cursor", doc("firstBatch", array(), "id", 0), "ok", 1)
 	default:
 		if reply = n.run(body); n == n.primary && name != "find" && name != "getMore" {

@@ -19,24 +19,8 @@ func ForeignCommit(r *command.Request, message []byte, why string) (script.Scrip
 	if r.AsksBeyondMajority() {
 		s.commits = append(s.commits, message)
 	}
-	return s, abortOf(r)
+	return s, cleanUp("", command.AbortTransaction(command.Number{Session: r.Session, Transaction: r.TxnNumber}, r.APIFields()))
 }
-
-func abortOf(r *command.Request) script.Step {
-	number := command.Number{Session: r.Session, Transaction: r.TxnNumber}
-	return cleanUp("", command.AbortTransaction(number, r.APIFields()))
-}
-
-// foreignStatement answers only after the abort, or a commit through the other instance could come first.
-type foreignStatement struct{ answer *command.Error }
-
-// ForeignStatement returns the script that refuses a statement of such a transaction.
-func ForeignStatement(r *command.Request, answer *command.Error) (script.Script, script.Step) {
-	return foreignStatement{answer}, abortOf(r)
-}
-
-func (s foreignStatement) Continue(script.Result) script.Step { return script.Step{Error: s.answer} }
-func (foreignStatement) Abandon() script.Step                 { return script.Step{} }
 
 func (s *foreignCommit) Continue(result script.Result) script.Step {
 	reply := result.Reply()

@@ -44,6 +44,7 @@ const (
 	UniqueIndex Result = "unique_index" // the replay may have added a key to one
 	Foreign     Result = "foreign"      // another instance began it
 
+	Released          Result = "released" // to another instance
 	TooLarge          Result = "too_large"
 	NoMemory          Result = "no_memory"
 	Unsuitable        Result = "unsuitable"

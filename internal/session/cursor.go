@@ -54,6 +54,7 @@ type Cursor struct {
 	session       [16]byte // that each getMore must name
 	traits        Traits
 	inTransaction bool
+	known         time.Duration // since when
 	// noTimeout keeps it as long as a lost one, since with replay on a cursor that is not known is refused.
 	noTimeout bool
 
@@ -64,6 +65,7 @@ type Cursor struct {
 	lastData time.Duration // when one that waits last returned documents, or 0
 	timeLeft time.Duration
 	progress Progress
+	released bool       // any instance may go on with it
 	log      *cursorLog // nil unless replay was on when it was opened
 }
 
@@ -143,14 +145,14 @@ func newKill(db, collection []byte, id int64, at route.CursorPlace) *Kill {
 }
 
 // replied takes the answer to one of its owner's getMores, and returns the state after it.
-func (c *Cursor) replied(w *Work, reply Reply, now time.Duration) CursorState {
+func (c *Cursor) replied(w *Work, reply Reply, now time.Duration) (_ CursorState, v Verdict) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.used = now
 	switch {
 	case !c.state.usable():
 	case reply.EndsCursor():
-		c.state = CursorEnded
+		c.state, v = CursorEnded, c.tell(CursorNews{Ended: true})
 		c.unprotect(replay.Over)
 	case reply.Overloaded() || !w.hasTurn:
 	case reply.Clean() && c.protected():
@@ -159,7 +161,7 @@ func (c *Cursor) replied(w *Work, reply Reply, now time.Duration) CursorState {
 		c.unprotect(replay.Over)
 	}
 	c.delivered(reply, now)
-	return c.state
+	return c.state, v
 }
 
 // delivered follows every batch. It is called under mu, or before the cursor is in a table.
@@ -187,7 +189,7 @@ func (c *Cursor) lose(w *Work, now time.Duration) Verdict {
 	}
 	c.state, c.used = CursorLost, now
 	c.unprotect(replay.Over)
-	return c.killAt(w, c.place)
+	return c.killAt(w, c.place).and(c.tell(CursorNews{Lost: true}))
 }
 
 // killed follows anything but a failover that has ended the cursor on its server, or may have.

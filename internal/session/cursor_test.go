@@ -41,6 +41,14 @@ func killedBy(user uint64, serverID int64, fate command.Fate) func(*world, *Work
 	}
 }
 
+func heardOfCursor(n CursorNews) func(*world, *Work) Verdict {
+	return func(w *world, _ *Work) Verdict {
+		n.ID = cursorID
+		w.Tables.Hear(&News{Cursors: []CursorNews{n}}, w.Now())
+		return Verdict{}
+	}
+}
+
 const (
 	usable     = "open, replaying: "
 	cursorLost = usable + "lost + kill + unprotect"
@@ -71,7 +79,18 @@ var cursorEvents = []struct {
 	{"another user's kill has not found it", killedBy(stranger, cursorID, command.NotFound), usable + "unprotect"},
 	{"another user's kill is refused", killedBy(stranger, cursorID, command.Alive), ""},
 	{"the one that it has replaced is gone", func(w *world, _ *Work) Verdict { w.Tables.CursorGone(cursorID, 6); return Verdict{} }, ""},
-	{"its session may have been killed", ranAs(owner, "'killSessions': ["+lsid+"]"), usable + "unprotect"},
+	{"its session may have been killed", ranAs(owner, "'killSessions': ["+lsid+"]"), usable + "news + unprotect; *: news"},
+	{"a peer claims it", func(w *world, _ *Work) Verdict {
+		w.Tables.Release(&Claim{Owner: owner, Cursors: []int64{cursorID}})
+		return Verdict{}
+	}, "open: unprotect"},
+	{"a peer claims it for another user", func(w *world, _ *Work) Verdict {
+		w.Tables.Release(&Claim{Owner: stranger, Cursors: []int64{cursorID}})
+		return Verdict{}
+	}, ""},
+	{"a peer has lost a batch", heardOfCursor(CursorNews{Owner: owner, Lost: true}), usable + "dead + unprotect"},
+	{"a peer has read to its end", heardOfCursor(CursorNews{Owner: owner, Ended: true}), usable + "ended + unprotect"},
+	{"another user may have killed it through a peer", heardOfCursor(CursorNews{Owner: stranger}), usable + "unprotect"},
 	{"it expires", func(w *world, _ *Work) Verdict { w.expire(); return Verdict{} }, usable + "ended + unprotect; *: ended"},
 
 	{"its member is up", func(_ *world, r *Work) Verdict { return r.Planning(false) }, ""},

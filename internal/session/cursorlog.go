@@ -133,8 +133,10 @@ func (c *Cursor) giveUp(w *Work, why replay.Result, now time.Duration) Verdict {
 // refuseForeignCursor never continues the cursor: a replay on the instance that opened it would give this batch again.
 func refuseForeignCursor(w *Work) Verdict {
 	id := w.cmd.CursorID
-	v := refuse(command.Errorf(command.CursorNotFound, "cursor id %d not found: it has ended or another instance opened it, "+
-		"and with replay on all of a cursor must go through the same instance", id))
+	v := refuse(command.Errorf(command.CursorNotFound, "cursor id %d not found: it has ended, or another instance opened it and %s", id, w.advice()))
+	if w.claimed.Open {
+		v.Chores = []Chore{&News{Cursors: []CursorNews{{Owner: w.client.Owner, ID: id, Lost: true}}}}
+	}
 	v.Tally = replay.Outcome(replay.OfCursor, replay.Foreign)
 	for _, s := range w.cluster.Servers.Servers {
 		if s.Type.DataBearing() {

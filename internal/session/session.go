@@ -33,10 +33,11 @@ const (
 	Run                   // the Script, and then ask ScriptEnded unless it has answered
 	Refuse                // with the Error
 	Answer                // with the Reply
+	Tell                  // the other instances the News, and only then give the error. Only Work.Failed says so
 )
 
 func (a Action) String() string {
-	return [...]string{"proceed", "queue", "wait", "retry", "restart", "run", "refuse", "answer"}[a]
+	return [...]string{"proceed", "queue", "wait", "retry", "restart", "run", "refuse", "answer", "tell"}[a]
 }
 
 // Verdict is the result of an event. The zero value lets the request go on.
@@ -49,6 +50,7 @@ type Verdict struct {
 	First  *script.Step
 	Error  *command.Error
 	Reply  []byte
+	News   *News
 
 	// These hold whatever the action is.
 	Chores []Chore
@@ -72,6 +74,14 @@ func (v Verdict) and(other Verdict) Verdict {
 	return v
 }
 
+// Later turns a verdict of Tell into a chore, for a request whose client gets no error.
+func (v Verdict) Later() Verdict {
+	if v.Action == Tell {
+		v.Action, v.Chores = Proceed, append(v.Chores, v.News)
+	}
+	return v
+}
+
 // Abort returns the one among the chores, or nil.
 func (v Verdict) Abort() *Abort {
 	for _, chore := range v.Chores {
@@ -82,7 +92,7 @@ func (v Verdict) Abort() *Abort {
 	return nil
 }
 
-// Chore is work for a server that no request waits for: an *Abort, a *Kill or an *Identify.
+// Chore is work that no request waits for: an *Abort, a *Kill or an *Identify for a server, or *News for the other instances.
 type Chore interface{ chore() }
 
 // Abort ends a transaction on its server.
@@ -111,6 +121,7 @@ type Identify struct {
 func (*Abort) chore()    {}
 func (*Kill) chore()     {}
 func (*Identify) chore() {}
+func (*News) chore()     {}
 
 // User is whom requests run as.
 type User interface{ ID() uint64 }
@@ -131,6 +142,7 @@ type Cluster struct {
 	Terms         *replay.Terms
 	FormerStreams *route.FormerStreams
 	Excludes      func(server string) bool
+	HasPeers      func() bool
 	Now           func() time.Duration // is called only where a time is needed
 }
 

@@ -48,7 +48,7 @@ func newWorld(replays bool) *world {
 		Tables: NewTables(), Servers: &sdam.Description{Type: sdam.ReplicaSetWithPrimary, Servers: servers},
 		Settings: &config.Replay{Transactions: replays, Cursors: replays, MaxTransactionBytes: 1 << 10, MaxBytes: 1 << 20, MaxTransactionAge: time.Hour},
 		Terms:    new(replay.Terms), FormerStreams: new(route.FormerStreams),
-		Excludes: func(string) bool { return false }, Now: func() time.Duration { return time.Minute },
+		Excludes: func(string) bool { return false }, HasPeers: func() bool { return true }, Now: func() time.Duration { return time.Minute },
 	}}
 	w.Terms.Observe(w.b, time.Time{})
 	return w

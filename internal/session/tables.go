@@ -100,10 +100,17 @@ func (t *Tables) KillingCursors(ids []int64, by uint64) {
 }
 
 // CursorKilled takes the result of any user's killCursors. Another's can say "not found" of a cursor that it has named wrongly.
-func (t *Tables) CursorKilled(id, serverID int64, by uint64, fate command.Fate) {
+// It returns what the other instances must hear, or nil.
+func (t *Tables) CursorKilled(id, serverID int64, by uint64, fate command.Fate) (news *News) {
 	c := t.cursors.get(id)
-	if c == nil || fate == command.Alive {
-		return
+	if fate == command.Alive || c == nil && fate == command.NotFound {
+		return nil
+	}
+	if c == nil || c.isReleased() {
+		news = &News{Cursors: []CursorNews{{Owner: by, ID: id, Ended: fate.Gone(), Fate: fate}}}
+	}
+	if c == nil {
+		return news
 	}
 	c.killed()
 	if fate == command.Killed || fate == command.NotFound && c.owner == by {
@@ -111,6 +118,7 @@ func (t *Tables) CursorKilled(id, serverID int64, by uint64, fate command.Fate) 
 	} else if x := t.transactions.get(route.SessionKey{Owner: c.owner, Session: c.session}); x != nil && c.inTransaction && c.owner != by {
 		x.killed() // its replay would open the cursor again
 	}
+	return news
 }
 
 // claim is for a numbered write that is about to go to a standalone.
@@ -131,6 +139,16 @@ func (t *Tables) CountCursors(server string) (n int) {
 		}
 	}
 	return n
+}
+
+// Unfinished reports whether a client is in the middle of a transaction, or of a cursor that has an end.
+func (t *Tables) Unfinished() bool {
+	for _, c := range t.cursors.all {
+		if state, _ := c.locate(); state.usable() && !c.traits.Waits && !c.isReleased() {
+			return true
+		}
+	}
+	return t.OpenTransactions() > 0
 }
 
 // ChangeStreams returns the ids of their cursors.

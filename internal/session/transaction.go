@@ -45,14 +45,20 @@ func (s State) refused() bool { return s == Rejected || s == Dead }
 // Transaction is a session's latest one. The fields before mu never change.
 type Transaction struct {
 	number command.Number
-	client Client
-	id     uint64
 	began  time.Duration
-	api    string // the fields that its abort must repeat
 
 	mu    sync.Mutex
 	state State
 	used  time.Duration
+	// These are from its first request here. Until that, it is unused, and only a peer has told of it.
+	client Client
+	id     uint64
+	api    string // the fields that its abort must repeat
+	unused bool
+
+	origin   origin
+	released bool // any instance may go on with it
+	told     bool // every instance knows that it is dead
 	// requests counts those that have joined it and not left.
 	requests int
 	// confirmed says that a server has run one of its statements, and so keeps a session for it too.
@@ -139,9 +145,11 @@ func (t *Transaction) admit(w *Work) Verdict {
 		t.unprotect(replay.Over)
 	case w.cmd.StartsTransaction && t.state != Dead:
 		t.start(w)
+	case t.state == Dead && t.released && w.history.Class == route.Commit: // an earlier one may have gone through another instance
+		return run(replay.ForeignCommit(w.cmd, *w.message, t.cause.Cause))
 	case t.state.refused():
 		return refuse(t.cause)
-	case t.state == Foreign:
+	case t.state == Foreign, t.needsRelease() && w.claimed.Strict && (t.origin == elsewhere || w.claimed.Open):
 		return refuseForeign(w)
 	}
 	if t.log != nil && !w.hasTurn {
@@ -151,13 +159,14 @@ func (t *Transaction) admit(w *Work) Verdict {
 }
 
 func (t *Transaction) start(w *Work) {
+	t.origin = max(t.origin, tried)
 	switch {
 	case w.hasTurn: // it has been here before
 	case t.state.AtServer(): // which refuses a second start
 		t.unprotect(replay.Over)
 	case t.state == Rejected || t.state == Unsent && t.log == nil:
 		t.state, t.cause, t.log = Unsent, nil, nil
-		if w.cluster.Replaying().Transactions {
+		if w.cluster.Replaying().Transactions && !t.released {
 			t.log = &transactionLog{began: w.arrived}
 			t.log.open(&w.tables.budget)
 		}
@@ -179,11 +188,10 @@ func (t *Transaction) routerFor(w *Work) string {
 
 // refuseForeign never continues the transaction: a replay on the instance that began it would leave this part out.
 func refuseForeign(w *Work) Verdict {
-	var v Verdict
+	cause := "this instance did not begin the transaction, and " + w.advice()
+	v := refuse(lostError(cause))
 	if w.history.Class == route.Commit {
-		v = run(replay.ForeignCommit(w.cmd, *w.message, "this instance did not begin the transaction, and with replay on it commits only its own"))
-	} else {
-		v = run(replay.ForeignStatement(w.cmd, lostError("this instance did not begin the transaction, and with replay on all of one must go through the same instance")))
+		v = run(replay.ForeignCommit(w.cmd, *w.message, cause))
 	}
 	v.Tally = replay.Outcome(replay.OfTransaction, replay.Foreign)
 	return v
@@ -254,6 +262,8 @@ func (t *Transaction) replied(w *Work, reply *command.Reply, outcome route.Outco
 		return Verdict{Action: Answer, Reply: command.Success()}
 	case w.isStatement() && t.state == Open && t.log != nil && t.log.changes != nil && reply.MayRefuseSnapshot():
 		return t.blameSnapshot(w)
+	case class == route.FirstStatement && outcome == route.Overloaded: // its driver may begin it again, through any instance
+		t.close()
 	case class == route.Abort || !reply.Clean() && outcome != route.Overloaded: // a server aborts a transaction at any error in it
 		t.unprotect(replay.Over)
 		t.close()
@@ -266,6 +276,9 @@ func (t *Transaction) replied(w *Work, reply *command.Reply, outcome route.Outco
 // continued follows a statement that has left the transaction open, also one that another instance has begun.
 func (t *Transaction) continued(w *Work, reply *command.Reply, from *sdam.Server) Verdict {
 	t.confirmed = true
+	if w.cmd.StartsTransaction {
+		t.origin = here
+	}
 	if t.state <= Ended {
 		t.state, t.home = Open, replay.PrimaryOf(from)
 	}
@@ -283,21 +296,21 @@ func (t *Transaction) failed(w *Work, cause *command.Error) Verdict {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.state.refused() || t.state.commitSent() {
-		return Verdict{}
+		return t.tell(w, Verdict{})
 	}
 	if t.state == Unsent && !w.cmd.StartsTransaction { // it may have begun through another instance
 		t.state = Ended
 	}
 	if !t.confirmed && (t.state == Ended || t.state == Foreign) {
-		return t.killUnconfirmed(w, cause)
+		return t.tell(w, t.killUnconfirmed(w, cause))
 	}
-	return t.kill(cause, w.cluster.Servers)
+	return t.tell(w, t.kill(cause, w.cluster.Servers))
 }
 
 // left follows the end of a request, however that came.
 func (t *Transaction) left(w *Work, abandoned bool) Verdict {
 	if abandoned && w.cutOffAt != 0 { // its server may have run what the log lacks
-		return t.failed(w, lostError("a statement was cut off, and its client has left"))
+		return t.failed(w, lostError("a statement was cut off, and its client has left")).Later()
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -307,18 +320,25 @@ func (t *Transaction) left(w *Work, abandoned bool) Verdict {
 	if abandoned && w.history.Class == route.Commit && t.state == Committing {
 		t.close()
 	}
-	return Verdict{}
+	if !t.shared() || w.isStatement() {
+		return Verdict{}
+	}
+	return Verdict{Chores: []Chore{&News{Transactions: []TransactionNews{{Owner: t.client.Owner, Number: t.number, Ended: true}}}}}
 }
 
-// Cancel ends a transaction for an operator, and returns its abort if a server has to hear of
-// that. It leaves one whose commit has been sent for its server to decide.
-func (t *Transaction) Cancel(servers *sdam.Description) (abort *Abort, cancelled bool) {
+// Cancel ends a transaction for an operator. It returns its abort if a server has to hear of that, and its
+// news if other instances do. It leaves one whose commit has been sent for its server to decide.
+func (t *Transaction) Cancel(servers *sdam.Description) (abort *Abort, news *News, cancelled bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.unfinished() || t.state.commitSent() {
-		return nil, false
+		return nil, nil, false
 	}
-	return t.kill(command.Errorf(command.Interrupted, "an operator cancelled it"), servers).Abort(), true
+	abort = t.kill(command.Errorf(command.Interrupted, "an operator cancelled it"), servers).Abort()
+	if t.shared() && t.state == Dead {
+		news = new(t.news())
+	}
+	return abort, news, true
 }
 
 // killed follows anything but an election that has ended the transaction on its server, or may have.

@@ -66,6 +66,22 @@ func ranAs(by uint64, fields string) func(*world, *Work) Verdict {
 	}
 }
 
+func claimed(requests int) func(*world, *Work) Verdict {
+	return func(w *world, r *Work) Verdict {
+		r.transaction.requests = requests
+		w.Tables.Release(&Claim{Owner: owner, Transaction: &r.transaction.number})
+		return Verdict{}
+	}
+}
+
+func heard(n TransactionNews) func(*world, *Work) Verdict {
+	return func(w *world, r *Work) Verdict {
+		n.Owner, n.Number = owner, r.transaction.number
+		w.Tables.Hear(&News{Transactions: []TransactionNews{n}}, w.Now())
+		return Verdict{}
+	}
+}
+
 func replayEnds(result replay.Result) func(*world, *Work) Verdict {
 	return func(w *world, r *Work) Verdict {
 		r.script = &replay.Rerun{Result: result, Primary: replay.PrimaryOf(w.b)}
@@ -74,14 +90,15 @@ func replayEnds(result replay.Result) func(*world, *Work) Verdict {
 }
 
 const (
-	protected   = "unsent, open, lost, replaying, committing, in doubt"
-	unprotected = protected + ": unprotect"
-	closed      = "unsent, open, lost: ended + unprotect; committing: in doubt + unprotect; " + unprotected
+	protected      = "unsent, open, lost, replaying, committing, in doubt"
+	unprotected    = protected + ": unprotect"
+	killedAnywhere = protected + ": news + unprotect; *: news"
+	closed         = "unsent, open, lost: ended + unprotect; committing: in doubt + unprotect; " + unprotected
 )
 
 var transactionEvents = []transactionEvent{
 	{"a first statement arrives", start, arrives(start), "rejected: unsent + queue; open, committing: queue + unprotect; dead: refuse; *: queue"},
-	{"a statement arrives", statement, arrives(statement), "rejected, dead: refuse; foreign: run; *: queue"},
+	{"a statement arrives", statement, arrives(statement), "rejected, dead, foreign: refuse; *: queue"},
 	{"a commit arrives", commit, arrives(commit), "rejected, dead: refuse; foreign: run; *: queue"},
 	{"an abort arrives", abort, arrives(abort), protected + ": queue + unprotect; *: queue"},
 	{"its session starts another", statement, arrives("'insert': 'c', 'txnNumber': {'$numberLong': '2'}, 'autocommit': false, 'startTransaction': true"),
@@ -111,14 +128,14 @@ var transactionEvents = []transactionEvent{
 	{"a client leaves a statement that was cut off", statement, func(_ *world, r *Work) Verdict { r.cutOffAt = 1; return r.Left(true) },
 		"unsent, open, lost, replaying: dead + abort + unprotect; ended, foreign: dead + abort"},
 	{"an operator cancels it", statement, func(w *world, r *Work) (v Verdict) {
-		if abort, _ := r.transaction.Cancel(w.Servers); abort != nil {
+		if abort, _, _ := r.transaction.Cancel(w.Servers); abort != nil {
 			v.Chores = []Chore{abort}
 		}
 		return v
 	}, "unsent: rejected + unprotect; open, lost, replaying: dead + abort + unprotect"},
-	{"its session may have been killed", statement, ranAs(owner, "'killSessions': ["+lsid+"]"), unprotected},
-	{"all sessions may have been killed", statement, ranAs(stranger, "'killAllSessions': []"), unprotected},
-	{"another user kills a session with the same id", statement, ranAs(stranger, "'killSessions': ["+lsid+"]"), ""},
+	{"its session may have been killed", statement, ranAs(owner, "'killSessions': ["+lsid+"]"), killedAnywhere},
+	{"all sessions may have been killed", statement, ranAs(stranger, "'killAllSessions': []"), killedAnywhere},
+	{"another user kills a session with the same id", statement, ranAs(stranger, "'killSessions': ["+lsid+"]"), "*: news"},
 	{"its primary no longer lists it", statement, func(w *world, r *Work) Verdict { r.transaction.Vanished(w.Now()); return Verdict{} },
 		"unsent, open, lost: ended + unprotect; replaying: unprotect; committing: in doubt"},
 	{"it expires", statement, func(w *world, _ *Work) Verdict { w.expire(); return Verdict{} }, unprotected},
@@ -149,6 +166,12 @@ var transactionEvents = []transactionEvent{
 	{"it has added no unique key", commit, func(_ *world, r *Work) Verdict { return r.transaction.indexesChecked(r, replay.Replayed) }, "rejected, dead: refuse; *: restart"},
 	{"it may have added one", commit, func(_ *world, r *Work) Verdict { return r.transaction.indexesChecked(r, replay.UniqueIndex) },
 		"unsent: rejected + refuse + unprotect; open, lost, replaying: dead + refuse + abort + unprotect; ended, foreign: dead + refuse + abort; *: refuse"},
+	{"a peer claims it", statement, claimed(0), "unsent, open, committing, in doubt: unprotect; lost: ended + unprotect"},
+	{"a peer claims it during a request", statement, claimed(1), ""},
+	{"a peer has failed one of its statements", statement, heard(TransactionNews{Cause: lostError("it is a test")}),
+		"unsent, open, lost, replaying: dead + unprotect; ended, foreign, rejected: dead; committing, in doubt: unprotect"},
+	{"a peer has sent its commit or abort", statement, heard(TransactionNews{Ended: true}), "unsent, open, lost: ended + unprotect; " + unprotected},
+	{"a peer has released it", statement, heard(TransactionNews{Released: true}), "foreign, rejected: ended; " + unprotected},
 	{"a replay finds a change", commit, replayEnds(replay.Changed), "replaying: dead + refuse + abort + unprotect; *: refuse"},
 }
 

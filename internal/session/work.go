@@ -32,6 +32,7 @@ type Work struct {
 	serverCursor int64        // the cursor's id on its server, if that is not the client's
 	busy         bool         // that cursor has had data lately
 	succeeded    bool
+	claimed      ClaimResult
 	seeks        bool // it is a getMore whose cursor is not known
 
 	hasTurn   bool          // of its transaction's log if it has one, and else of its cursor's
@@ -100,11 +101,20 @@ func (w *Work) join() *Transaction {
 		return nil
 	}
 	if t == nil {
-		t = &Transaction{number: number, client: w.client, id: w.serial, began: w.arrived, used: w.arrived, api: w.cmd.APIFields(), state: w.firstState()}
+		t = &Transaction{number: number, began: w.arrived, used: w.arrived, state: w.firstState(), unused: true}
 		s.put(key, t)
 	}
+	t.usedBy(w)
 	w.hold(t)
 	return t
+}
+
+func (t *Transaction) usedBy(w *Work) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.unused {
+		t.client, t.id, t.api, t.unused = w.client, w.serial, w.cmd.APIFields(), false
+	}
 }
 
 func (w *Work) firstState() State {
@@ -144,6 +154,14 @@ func (w *Work) TimeLeft() time.Duration {
 	return w.cursor.timeLeft
 }
 
+// CursorAge returns how long this instance has known a getMore's cursor, or 0 if that is not its user's.
+func (w *Work) CursorAge() time.Duration {
+	if w.cursor == nil || w.cursor.owner != w.client.Owner {
+		return 0
+	}
+	return w.arrived - w.cursor.known
+}
+
 // Seeks reports whether the request is a getMore whose cursor must be looked for.
 func (w *Work) Seeks() bool { return w.seeks }
 
@@ -172,7 +190,7 @@ func (w *Work) Admit() Verdict {
 		return refuse(route.StreamMoved())
 	case w.cmd.InTransaction: // asking another member would abort the transaction
 		return v
-	case w.cluster.replayingElsewhere().Cursors:
+	case w.cluster.replayingElsewhere().Cursors || w.claimed.Strict:
 		return refuseForeignCursor(w)
 	}
 	w.seeks = true
@@ -344,7 +362,7 @@ func (w *Work) Replied(reply Reply) (v Verdict) {
 }
 
 func (w *Work) newCursor(id int64, server string, now time.Duration) *Cursor {
-	return &Cursor{id: id, owner: w.client.Owner, session: w.cmd.Session, traits: w.Traits, inTransaction: w.cmd.InTransaction, used: now,
+	return &Cursor{id: id, owner: w.client.Owner, session: w.cmd.Session, traits: w.Traits, inTransaction: w.cmd.InTransaction, known: now, used: now,
 		noTimeout: w.cmd.NoTimeout && w.cluster.Replaying().Cursors, place: route.CursorPlace{Server: server, ID: id}}
 }
 
@@ -378,11 +396,14 @@ func (w *Work) batchReplied(reply Reply, now time.Duration) Verdict {
 	if c == nil {
 		return Verdict{}
 	}
-	state := c.replied(w, reply, now)
+	if w.transaction.isShared() { // and with it, its cursors
+		c.share()
+	}
+	state, v := c.replied(w, reply, now)
 	if state == CursorEnded {
 		w.tables.forgetCursor(c.id)
 	}
-	return Verdict{}
+	return v
 }
 
 // ownCursor returns a getMore's cursor, unless that is another user's. If it is not known, and may be on the server, it is added.
@@ -441,7 +462,9 @@ func (w *Work) Left(abandoned bool) Verdict {
 	defer w.transaction.addRequests(-1)
 	switch {
 	case w.cmd != nil && w.cmd.Kills() && (w.succeeded || w.history.MayHaveRun()):
-		w.tables.sessionsKilled(w.cmd.Kill(), w.client.Owner)
+		kill := w.cmd.Kill()
+		w.tables.sessionsKilled(kill, w.client.Owner)
+		return Verdict{Chores: []Chore{&News{Kill: kill, KilledBy: w.client.Owner}}}
 	case w.transaction != nil && w.tables == w.cluster.Tables:
 		return w.transaction.left(w, abandoned)
 	case w.hasTurn && !w.joins && (w.replaying || abandoned && w.history.MayHaveRun()):

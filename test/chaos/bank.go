@@ -19,7 +19,7 @@ var accountNames = func() (names []string) {
 	for n := range accountCount {
 		names = append(names, fmt.Sprint(n))
 	}
-	for _, owner := range slices.Concat([]string{scriptOwner}, workerNames("teller"), workerNames("locker")) {
+	for _, owner := range slices.Concat([]string{scriptOwner}, workerNames("teller"), workerNames("locker"), workerNames("balanced"), workerNames("listing")) {
 		from, to := ownAccounts(owner)
 		names = append(names, from, to)
 	}

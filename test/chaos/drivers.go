@@ -64,7 +64,11 @@ func dialCurrent(r *rig, user string, retries bool) (*current, error) {
 }
 
 func dialAt(r *rig, address, user string, retries bool) (*current, error) {
-	client, err := mongo.Connect(options.Client().SetHosts([]string{address}).SetTLSConfig(r.authority.ClientConfig()).
+	return dialWith(r, user, retries, options.Client().SetHosts([]string{address}))
+}
+
+func dialWith(r *rig, user string, retries bool, where *options.ClientOptions) (*current, error) {
+	client, err := mongo.Connect(where.SetTLSConfig(r.authority.ClientConfig()).
 		SetAuth(options.Credential{AuthSource: database, Username: user, Password: password}).
 		SetRetryWrites(retries).SetRetryReads(retries).SetWriteConcern(writeconcern.Majority()))
 	if err != nil {

@@ -35,7 +35,10 @@ var faults = []fault{
 	{"reload", reload},
 	{"pause", pause},
 	{"switchover", switchover},
-	{"restart-proxy", restartProxy},
+	{"restart-proxies", restartProxies},
+	{"kill-proxy", killProxy},
+	{"freeze-proxy", freezeProxy},
+	{"cut-off-proxy", cutOffProxy},
 	{"neighbours", neighbours},
 	{"lag", lag},
 	{"lag-and-kill", lagAndKill},
@@ -260,30 +263,25 @@ func reload(ctx context.Context, s *faultEnv) error {
 	if s.random.IntN(2) == 0 {
 		s.poolSize = 3 + s.random.IntN(20) // under a lower cap, the neighbours could keep the only place for writes
 	}
-	if err := s.proxy.WriteConfig(s.config(1000 + s.random.IntN(1000))); err != nil {
-		return err
+	maxHeld := 1000 + s.random.IntN(1000)
+	for _, in := range s.instances {
+		if err := in.WriteConfig(s.config(in, maxHeld)); err != nil {
+			return err
+		}
 	}
-	return s.admin.Reload(ctx, steeringTimeout)
+	return s.pickInstance().admin.Reload(ctx, steeringTimeout)
 }
 
 func pause(ctx context.Context, s *faultEnv) error {
-	err := s.admin.Pause(ctx, cluster, steeringTimeout)
+	err := s.pickInstance().admin.Pause(ctx, cluster, steeringTimeout)
 	s.sleepUpTo(time.Second)
-	return errors.Join(err, s.admin.Resume(ctx, cluster, steeringTimeout))
+	return errors.Join(err, s.pickInstance().admin.Resume(ctx, cluster, false, steeringTimeout))
 }
 
 func switchover(ctx context.Context, s *faultEnv) error {
-	_, err := s.admin.Switchover(ctx, cluster, proxy.SwitchoverOptions{}, steeringTimeout)
+	_, err := s.pickInstance().admin.Switchover(ctx, cluster, proxy.SwitchoverOptions{}, steeringTimeout)
 	for _, member := range s.set.Members() {
 		_ = member.Admin(ctx, mongotest.Doc("replSetFreeze", 0)) // the old primary may stand again; the new one refuses this
 	}
 	return err
-}
-
-func restartProxy(ctx context.Context, s *faultEnv) error {
-	if s.random.IntN(2) == 0 {
-		return s.proxy.Restart(ctx)
-	}
-	s.proxy.Kill()
-	return s.proxy.Start(ctx)
 }

@@ -1,4 +1,4 @@
-// Command chaos puts a real replica set and the proxy through a seeded schedule
+// Command chaos puts a real replica set and two instances of the proxy through a seeded schedule
 // of faults while drivers work through it, and then checks their replies
 // against what the database holds.
 //
@@ -99,7 +99,7 @@ func runSchedule(ctx context.Context, r *rig, load *traffic.Load, h *history, sc
 		h.beginFault(step.name)
 		err := step.cause(ctx, &faultEnv{r, step.random, load, h})
 		if err == nil {
-			err = errors.Join(r.set.WaitHealthy(ctx), load.Advance())
+			err = errors.Join(r.set.WaitHealthy(ctx), r.awaitPeers(ctx), load.Advance())
 		}
 		if err != nil {
 			return fmt.Errorf("fault %d, %s: %w", i+1, step.name, err)

@@ -35,11 +35,11 @@ func neighbours(ctx context.Context, s *faultEnv) error {
 var neighbourAccount = auth.NewPassword(auth.Name{DB: database, User: users[0]}, password, "SCRAM-SHA-256")
 
 func (r *rig) connectNeighbour(ctx context.Context) (net.Conn, error) {
-	return r.connect(ctx, r.proxy)
+	return r.connect(ctx, r.instances[0])
 }
 
 // connect logs in past the relay, whose faults would hit the workers too.
-func (r *rig) connect(ctx context.Context, proxy *mongotest.Proxy) (net.Conn, error) {
+func (r *rig) connect(ctx context.Context, proxy *instance) (net.Conn, error) {
 	conn, err := (&tls.Dialer{Config: r.authority.ClientConfig()}).DialContext(ctx, "tcp", proxy.Address)
 	if err != nil {
 		return nil, err

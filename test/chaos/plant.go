@@ -30,6 +30,9 @@ var plants = map[string]plant{
 	"commit-twice":   {"replay/write.go", "w.Repeated = result.Majority\n", "if result.Majority {\nw.Again = true\nreturn script.Step{}\n}\n", "commit-error", repeated},
 	"read-stale":     {"forward/fresh.go", "f.want, f.asked = want, true", "_, f.asked = want, true", "lag", stale},
 	"skip-snapshot":  {"replay/rerun.go", "edits.Snapshot = r.record.Snapshot.At", "", "lost-lock", unisolated},
+	// An instance goes on with another's transaction as if that had been released.
+	"skip-release": {"cluster/peers.go", "members := group.Members()\n", "members := group.Members()\nif n := work.Transaction; n != nil {\n" +
+		"c.hear(&session.News{Transactions: []session.TransactionNews{{Owner: work.Owner, Number: *n, Released: true}}})\nreturn answer\n}\n", "split", lost},
 	// The batches race with no fault, so these two have the mildest.
 	"commit-batch":  {"replay/write.go", "statements > 1 && changes != statements:", "statements < 0:", "reload", unisolated},
 	"wrap-batch":    {"protocol/command/replay.go", "r.write.statements == 1 || r.namesEachDocument()", "true", "reload", unisolated},

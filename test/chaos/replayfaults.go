@@ -24,6 +24,7 @@ var replayFaults = []fault{
 	{"delayed-commit", withTransfer(delayedCommit)},
 	{"repeated-commit", withTransfer(repeatedCommit)},
 	{"split", withTransfer(split)},
+	{"unheard", withTransfer(unheard)},
 	{"commit-error", commitError},
 }
 
@@ -33,15 +34,18 @@ const scriptOwner = "script"
 // scripted is a transfer whose client is careless: it goes on to its commit after any error.
 type scripted struct {
 	*faultEnv
-	id, from, to string
-	session      bson.Binary
-	begun        bool
-	unsent       bool // a command has not reached the proxy, which therefore cannot know that it is missing
-	balance      int64
+	proxy, second *instance // it begins on the first of these
+	id, from, to  string
+	session       bson.Binary
+	begun         bool
+	unanswered    bool // a command has had no reply, so no proxy has promised to know that it is missing
+	balance       int64
 }
 
 func (s *faultEnv) newTransfer() *scripted {
 	x := &scripted{faultEnv: s, id: scriptOwner + "-" + rand.Text(), session: bson.Binary{Subtype: bson.TypeBinaryUUID, Data: []byte(rand.Text()[:16])}}
+	first := s.random.IntN(2)
+	x.proxy, x.second = s.instances[first], s.instances[1-first]
 	x.from, x.to = ownAccounts(scriptOwner)
 	s.history.recordOutcome(x.id, unknown)
 	return x
@@ -52,7 +56,7 @@ func withTransfer(run func(context.Context, *scripted) error) func(context.Conte
 }
 
 // send runs a command of the transaction on a connection of its own, for as long as ctx lasts.
-func (x *scripted) send(ctx context.Context, proxy *mongotest.Proxy, db string, command ...any) (bsoncore.Document, error) {
+func (x *scripted) send(ctx context.Context, proxy *instance, db string, command ...any) (bsoncore.Document, error) {
 	command = append(command, "lsid", object{"id": x.session}, "txnNumber", int64(1), "autocommit", false, "$db", db)
 	if !x.begun {
 		x.begun, command = true, append(command, "startTransaction", true)
@@ -62,12 +66,13 @@ func (x *scripted) send(ctx context.Context, proxy *mongotest.Proxy, db string, 
 		return nil, err
 	}
 	conn, err := x.connect(context.WithoutCancel(ctx), proxy)
-	x.unsent = x.unsent || err != nil
+	x.unanswered = x.unanswered || err != nil
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
 	reply, err := wire.NewConn(conn).Command(ctx, body)
+	x.unanswered = x.unanswered || err != nil && ctx.Err() == nil && command[0] != "commitTransaction"
 	if err == nil && !wire.Succeeded(reply) {
 		err = errors.New(reply.String())
 	}
@@ -84,7 +89,7 @@ func (x *scripted) read(ctx context.Context, takes time.Duration) error {
 	return err
 }
 
-func (x *scripted) change(ctx context.Context, proxy *mongotest.Proxy, collection, id string, change object) {
+func (x *scripted) change(ctx context.Context, proxy *instance, collection, id string, change object) {
 	_, _ = x.send(ctx, proxy, database, "update", collection, "updates", bson.A{object{"q": object{"_id": id}, "u": change, "upsert": true}}) // the history has the error
 }
 
@@ -92,14 +97,14 @@ func (x *scripted) debit(ctx context.Context) {
 	x.change(ctx, x.proxy, accounts, x.from, object{"$set": object{"n": x.balance - 1}})
 }
 
-func (x *scripted) credit(ctx context.Context, through *mongotest.Proxy) {
+func (x *scripted) credit(ctx context.Context, through *instance) {
 	x.change(ctx, through, accounts, x.to, addOne)
 	x.change(ctx, x.proxy, ledger, x.id, ledgerEntry(x.from, x.to))
 }
 
 // commit holds the proxy to the first answer that is sure.
-func (x *scripted) commit(ctx context.Context, proxy *mongotest.Proxy) {
-	if x.unsent {
+func (x *scripted) commit(ctx context.Context, proxy *instance) {
+	if x.unanswered {
 		return
 	}
 	told := unknown
@@ -237,7 +242,7 @@ func repeatedCommit(ctx context.Context, x *scripted) error {
 	}
 	release()
 	for _, i := range x.random.Perm(2) {
-		x.commit(ctx, []*mongotest.Proxy{x.proxy, x.second}[i])
+		x.commit(ctx, []*instance{x.proxy, x.second}[i])
 	}
 	return err
 }
@@ -248,6 +253,18 @@ func split(ctx context.Context, x *scripted) error {
 	x.debit(ctx)
 	x.credit(ctx, x.second)
 	err = errors.Join(err, stepDown(ctx, x.faultEnv))
+	x.commit(ctx, x.proxy)
+	return err
+}
+
+// unheard sends a middle statement through the other instance while that is cut off from the owner.
+func unheard(ctx context.Context, x *scripted) error {
+	err := x.read(ctx, 0)
+	x.debit(ctx)
+	err = errors.Join(err, x.whileCutOff(func() error {
+		x.credit(ctx, x.second)
+		return stepDown(ctx, x.faultEnv)
+	}))
 	x.commit(ctx, x.proxy)
 	return err
 }

@@ -24,23 +24,28 @@ const (
 // users have the same rights, and pools and sessions of their own.
 var users = []string{"first", "second"}
 
-// rig is: drivers, a relay, the proxy, a relay for each member, the replica set.
-// The members reach each other directly, so a relay's delay and faults hit only the proxy.
+// rig is: drivers, a round-robin balancer, two instances, a relay for each member, the replica set.
+// The members reach each other directly, so a relay's delay and faults hit only the proxies.
 type rig struct {
+	settings
 	dir       string
 	authority *mongotest.Authority
 	own       mongotest.Certificate
 	set       *mongotest.ReplicaSet
 	relays    map[*mongotest.Server]*mongotest.Relay
-	proxy     *mongotest.Proxy
-	front     *mongotest.Relay
-	readPort  *mongotest.Port  // whose reads go to secondaries, and must not be stale
-	second    *mongotest.Proxy // another instance, with replay on
-	settings
-	adminPort *mongotest.Port
-	admin     *admin.Client
-	poolSize  int
-	opened    []io.Closer
+	instances [2]*instance
+	// The reads through readFront go to secondaries, and must not be stale.
+	front, readFront *mongotest.Relay
+	poolSize         int
+	opened           []io.Closer
+}
+
+// instance is a proxy, which its peer reaches through a relay.
+type instance struct {
+	*mongotest.Proxy
+	readPort, adminPort *mongotest.Port
+	peerRelay           *mongotest.Relay
+	admin               *admin.Client
 }
 
 func startRig(ctx context.Context, s settings) (*rig, error) {
@@ -50,7 +55,7 @@ func startRig(ctx context.Context, s settings) (*rig, error) {
 	}
 	r := &rig{settings: s, dir: dir, relays: map[*mongotest.Server]*mongotest.Relay{}, poolSize: 20}
 	if err = r.startSet(ctx); err == nil {
-		err = r.startProxy(ctx)
+		err = r.startProxies(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.close(false))
@@ -90,48 +95,74 @@ func (r *rig) createUsers(ctx context.Context) error {
 	return err
 }
 
-func (r *rig) startProxy(ctx context.Context) (err error) {
-	if r.own, err = r.authority.Issue("proxy"); err != nil {
-		return err
+func (r *rig) startProxies(ctx context.Context) (err error) {
+	r.own, err = r.authority.Issue("proxy")
+	var binary string
+	if p, planted := plants[r.plant]; planted && err == nil {
+		binary, err = p.build(ctx, r.dir)
 	}
-	if r.adminPort, err = mongotest.ReservePort(); err != nil {
-		return err
-	}
-	r.opened, r.admin = append(r.opened, r.adminPort), admin.NewClient(r.adminPort.Address, "")
-	if r.readPort, err = mongotest.ReservePort(); err != nil {
-		return err
-	}
-	r.opened = append(r.opened, r.readPort)
-	if r.replay {
-		if r.second, err = mongotest.StartProxy(ctx, mongotest.ProxyOptions{Config: r.sharedConfig(1000)}); err != nil {
-			return err
-		}
-		r.opened = append(r.opened, r.second)
-	}
-	options := mongotest.ProxyOptions{Config: r.config(1000)}
-	if p, planted := plants[r.plant]; planted {
-		if options.Binary, err = p.build(ctx, r.dir); err != nil {
-			return err
+	for i := range r.instances {
+		if err == nil {
+			r.instances[i], err = r.prepareInstance(ctx)
 		}
 	}
-	if r.proxy, err = mongotest.StartProxy(ctx, options); err != nil {
+	for _, in := range r.instances {
+		if err == nil {
+			in.Proxy, err = mongotest.StartProxy(ctx, mongotest.ProxyOptions{Config: r.config(in, 1000), Binary: binary})
+		}
+		if err == nil {
+			r.opened = append(r.opened, in.Proxy)
+		}
+	}
+	if err != nil {
 		return err
 	}
-	r.opened = append(r.opened, r.proxy)
-	if r.front, err = mongotest.StartRelay(ctx, r.proxy.Address); err == nil {
-		r.opened = append(r.opened, r.front)
+	a, b := r.instances[0], r.instances[1]
+	if r.front, err = r.startBalancer(ctx, a.Address, b.Address); err == nil {
+		r.readFront, err = r.startBalancer(ctx, a.readPort.Address, b.readPort.Address)
 	}
-	return err
+	return errors.Join(err, r.awaitPeers(ctx))
 }
 
-func (r *rig) config(maxHeld int) string {
-	return r.sharedConfig(maxHeld) + fmt.Sprintf(`  - {address: %q, tls: {certificate: %q}, readPreference: {mode: secondaryPreferred, maxLag: 5s}, readYourWrites: true}
-admin: {address: %s}
-`, r.readPort.Address, r.own.File, r.adminPort.Address)
+func (r *rig) prepareInstance(ctx context.Context) (in *instance, err error) {
+	in = new(instance)
+	for _, port := range []**mongotest.Port{&in.readPort, &in.adminPort} {
+		if *port, err = mongotest.ReservePort(); err != nil {
+			return nil, err
+		}
+		r.opened = append(r.opened, *port)
+	}
+	in.admin = admin.NewClient(in.adminPort.Address, "")
+	in.peerRelay, err = r.startBalancer(ctx, in.adminPort.Address)
+	return in, err
 }
 
-// sharedConfig has short monitor timeouts, so that a half-open connection costs the run seconds and not a minute.
-func (r *rig) sharedConfig(maxHeld int) string {
+func (r *rig) startBalancer(ctx context.Context, targets ...string) (*mongotest.Relay, error) {
+	relay, err := mongotest.StartRelay(ctx, targets[0])
+	if err == nil {
+		relay.Redirect(targets...)
+		r.opened = append(r.opened, relay)
+	}
+	return relay, err
+}
+
+func (r *rig) awaitPeers(ctx context.Context) error {
+	return mongotest.Wait(ctx, "the instances to find each other", func(ctx context.Context) error {
+		for _, in := range r.instances {
+			s, _, err := in.admin.Status(ctx, steeringTimeout)
+			if err != nil {
+				return err
+			}
+			if len(s.Peers) != 1 || !s.Peers[0].Up {
+				return fmt.Errorf("one has the peers %+v", s.Peers)
+			}
+		}
+		return nil
+	})
+}
+
+// config has short monitor timeouts, so that a half-open connection costs the run seconds and not a minute.
+func (r *rig) config(in *instance, maxHeld int) string {
 	var hosts, relayed []string
 	for _, member := range r.set.Members() {
 		hosts = append(hosts, member.Address)
@@ -142,16 +173,22 @@ func (r *rig) sharedConfig(maxHeld int) string {
 	return fmt.Sprintf(`
 clusters: [{name: %s, uri: %q, addressMap: {%s}, hold: {maxRequests: %d}, replay: {transactions: %v, cursors: %[5]v, writes: %[5]v}}]
 loops: 2
-shutdown: {grace: 0s, timeout: 5s}
+shutdown: {grace: 2s, timeout: 12s}
 listeners:
   - {address: $LISTEN, tls: {certificate: %q}}
-`, cluster, mongotest.WithAccount(uri, mongotest.RootUser, mongotest.RootPassword), strings.Join(relayed, ", "), maxHeld, r.replay, r.own.File)
+  - {address: %q, tls: {certificate: %[6]q}, readPreference: {mode: secondaryPreferred, maxLag: 5s}, readYourWrites: true}
+admin: {address: %[8]s}
+peers: [%s, %s]
+`, cluster, mongotest.WithAccount(uri, mongotest.RootUser, mongotest.RootPassword), strings.Join(relayed, ", "), maxHeld, r.replay, r.own.File,
+		in.readPort.Address, in.adminPort.Address, r.instances[0].peerRelay.Address, r.instances[1].peerRelay.Address)
 }
 
-// close keeps the proxy's log after a failure.
+// close keeps the proxies' logs after a failure.
 func (r *rig) close(failed bool) (err error) {
-	if failed && r.proxy != nil {
-		err = keepLog(r.proxy.Log())
+	for _, in := range r.instances {
+		if failed && in != nil && in.Proxy != nil {
+			err = errors.Join(err, keepLog(in.Log()))
+		}
 	}
 	for _, opened := range slices.Backward(r.opened) {
 		err = errors.Join(err, opened.Close())
@@ -165,6 +202,6 @@ func keepLog(log string) error {
 		return err
 	}
 	_, err = file.WriteString(log)
-	fmt.Fprintln(os.Stderr, "the proxy's log is in", file.Name())
+	fmt.Fprintln(os.Stderr, "a proxy's log is in", file.Name())
 	return errors.Join(err, file.Close())
 }

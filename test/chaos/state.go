@@ -27,7 +27,7 @@ func populate(ctx context.Context, r *rig) error {
 	add := func(collection string, document object) {
 		documents[collection] = append(documents[collection], document)
 	}
-	for _, kind := range r.kinds() {
+	for _, kind := range slices.Concat(r.kinds(), sparedKinds) {
 		for _, owner := range workerNames(kind.name) {
 			for n := range catalogSize {
 				add(catalog, object{"_id": fmt.Sprintf("%s-%03d", owner, n), "n": n, "value": owner})

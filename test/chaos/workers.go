@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
 	"github.com/mongoroute/mongoroute/test/mongotest/traffic"
 )
 
@@ -33,6 +35,7 @@ type worker struct {
 	random     *rand.Rand
 	made       int    // names
 	tally      *tally // of the counters that it is at
+	stream     *mongo.ChangeStream
 }
 
 type kind struct {
@@ -60,7 +63,7 @@ var kinds = []kind{
 	{"many", dialPlain, manyJobs},
 	{"bank", func(r *rig, user string) (driver, error) { return dialCurrent(r, user, user == users[0]) }, bankJobs},
 	{"beacon", dialPlain, []job{{"beacon", raiseBeacon}}},
-	{"reader", func(r *rig, user string) (driver, error) { return dialAt(r, r.readPort.Address, user, false) }, []job{{"fresh read", readBeacon}}},
+	{"reader", func(r *rig, user string) (driver, error) { return dialAt(r, r.readFront.Address, user, false) }, []job{{"fresh read", readBeacon}}},
 	{"locker", dialPlain, []job{{"locked transfer", transferUnderLock}}},
 	{"racer", dialPlain, []job{{"batches by _id", raceByID}, {"batches by filter", raceByFilter}}},
 	{"local", dialPlain, []job{{"cursor to a tail", scanLocalTail}}},

@@ -48,11 +48,15 @@ func (a *app) get(path string) string {
 	return string(body)
 }
 
+func (a *app) status() (snapshot status.Snapshot) {
+	a.t.Helper()
+	must(a.t, json.Unmarshal([]byte(a.get("/api/status")), &snapshot))
+	return snapshot
+}
+
 func (a *app) cluster() status.Cluster {
 	a.t.Helper()
-	var snapshot status.Snapshot
-	must(a.t, json.Unmarshal([]byte(a.get("/api/status")), &snapshot))
-	return snapshot.Clusters[0]
+	return a.status().Clusters[0]
 }
 
 // subcommand is one that is running, such as pause.

@@ -66,6 +66,17 @@ func TestTheStatusPageShowsAndCancelsWorkAndSteers(t *testing.T) {
 	a.cannotCommit(busy, x, "cancelled")
 }
 
+func TestTheStatusPageShowsAPeerThatDiffersOrIsDown(t *testing.T) {
+	t.Parallel()
+	a, b := startPeers(t, proxyOptions{uri: anyServer(t).URI()})
+	b.options.cluster = "exactlyOnce: false"
+	b.reload()
+	a.browse("warns", "The peer "+b.adminAddress+" differs in clusters[0].exactlyOnce")
+	must(t, b.proxy.Freeze())
+	defer func() { must(t, b.proxy.Thaw()) }()
+	a.browse("warns", "The peer "+b.adminAddress+" is down", "the list is incomplete")
+}
+
 func TestTheStatusPageWarnsOfErrorsAndFitsAPhone(t *testing.T) {
 	t.Parallel()
 	server := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{})

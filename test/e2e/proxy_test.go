@@ -51,6 +51,8 @@ type proxyOptions struct {
 	adminAddress string
 	// adminToken opens one that demands this token. It is set by flag and environment, not in the file.
 	adminToken string
+	// peers is the inside of that key's [].
+	peers string
 }
 
 // startProxy starts a proxy that stops with the test.
@@ -154,6 +156,9 @@ func (a *app) configText() string {
 		if section.value != "" {
 			text += section.key + ": {" + section.value + "}\n"
 		}
+	}
+	if o.peers != "" {
+		text += "peers: [" + o.peers + "]\n"
 	}
 	if a.adminAddress != "" && o.adminToken == "" {
 		text += "admin: {address: '" + a.adminAddress + "'}\n"

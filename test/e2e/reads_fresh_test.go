@@ -77,10 +77,11 @@ func readsOfLaterBatches(t *testing.T, set failoverSet) {
 
 	a.options.cluster = ""
 	a.reload()
-	defer stopApplying(t, primary, set.others(primary)...)()
+	resume := stopApplying(t, primary, set.others(primary)...)
 	touch()
 	equal(t, "v on a member that is stuck", max(next(c), next(c)), 11)
 	defer set.removePrimary(t)()
+	defer resume()
 	equal(t, "v with no primary", next(c), 11)
 }
 

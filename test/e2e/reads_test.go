@@ -137,7 +137,11 @@ func readsAreServedBySecondaries(t *testing.T, set failoverSet) {
 	a := startReading(t, set, proxyOptions{listener: freshReads, cluster: patientReads})
 	reader, writer, primary := a.dial(), a.dial(), set.primary(t)
 	for i := range 200 {
-		at := writer.ok(atOnce(failoverIncrement(0))...).Lookup("operationTime")
+		acknowledged := atOnce
+		if i%4 == 2 {
+			acknowledged = failoverMajority
+		}
+		at := writer.ok(acknowledged(failoverIncrement(0))...).Lookup("operationTime")
 		concern := []bson.D{doc(), doc("level", "local"), doc("level", "majority"), doc("afterClusterTime", at)}[i%4]
 		if i%4 == 2 && serverAtLeast(t, 5, 0) { // whose reply tells of more than a majority has
 			reader.ok("find", coll, "readConcern", doc("level", "snapshot"))

@@ -166,7 +166,7 @@ func replayCursorOnTwoInstances(t *testing.T, set failoverSet) {
 	cursor := a.dial().openCursor()
 	reply := a.secondInstance().dial().run(getMoreOf(cursor)...)
 	refusedWith(t, reply, codeCursorNotFound)
-	mentions(t, text(reply, "errmsg"), "same instance")
+	mentions(t, text(reply, "errmsg"), "peers lists")
 	awaitCount(t, "open cursors", 0, func() int { return a.openCursors(set.primary(t)) })
 	refusedWith(t, a.dial().run(getMoreOf(cursor)...), codeCursorNotFound)
 }

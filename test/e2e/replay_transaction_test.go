@@ -320,7 +320,7 @@ func replayOnTwoInstances(t *testing.T, set failoverSet) {
 	a := startReplaying(t, set, 4)
 	c, other := a.dial(), a.secondInstance().dial()
 	split, open, done := c.openTransaction(0), c.openTransaction(1), c.openTransaction(2)
-	transient(t, other.run(split.with(failoverIncrement(3)...)...), "did not begin")
+	transient(t, other.run(split.with(failoverIncrement(3)...)...), "only if peers lists")
 	c.ok(failoverIncrement(0)...) // which waits for the abort
 	refusedWith(t, c.on("admin").run(split.with("commitTransaction", 1)...), codeNoSuchTransaction)
 

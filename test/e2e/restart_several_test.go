@@ -18,14 +18,20 @@ import (
 	"github.com/mongoroute/mongoroute/test/mongotest"
 )
 
-// A driver that has a monitor takes a shutdown for the end of its cursors and
-// transactions on that address, so it is spared errors only where it can try again.
+// A driver that has a monitor takes a shutdown for the end of its cursors and transactions on that
+// address. So where it knows no other, it is spared errors only in what it can try again.
 var retryableWorkloads = map[string]workload{"updateOne": byUpdateOne, "withTransaction": func(ctx context.Context, c *mongo.Collection) error {
 	return c.Database().Client().UseSession(ctx, func(ctx context.Context) error {
 		_, err := mongo.SessionFromContext(ctx).WithTransaction(ctx, func(ctx context.Context) (any, error) { return nil, byUpdateOne(ctx, c) })
 		return err
 	})
 }}
+
+func withChangeStream() map[string]workload {
+	all := maps.Clone(everyWorkload)
+	all["changeStream"] = byChangeStream()
+	return all
+}
 
 // inTurn is one client's workload that is each of the given ones in turn.
 func inTurn(workloads map[string]workload) workload {
@@ -80,8 +86,8 @@ func TestRestartANewProcessTakesOverTheAddress(t *testing.T) {
 	for options, workloads := range map[string]map[string]workload{"loadBalanced=true": everyWorkload, "loadBalanced=false": retryableWorkloads} {
 		t.Run(options, func(t *testing.T) {
 			t.Parallel()
-			address := reserveAddress(t)
-			old := startProxy(t, proxyOptions{adminAddress: reserveAddress(t), otherListeners: []string{"address: '" + address + "', reusePort: true"}, shutdown: longShutdown})
+			address, admin := reserveAddress(t), reserveAddress(t)
+			old := startProxy(t, proxyOptions{adminAddress: admin, peers: admin, cluster: replayAll, otherListeners: []string{"address: '" + address + "', reusePort: true"}, shutdown: longShutdown})
 			db := connectLoad(t, "mongodb://"+address+"/?"+options, old.db)
 			load := old.load(db, workloads)
 			next := old.secondInstance()
@@ -95,6 +101,57 @@ func TestRestartANewProcessTakesOverTheAddress(t *testing.T) {
 	}
 }
 
+func TestRestartOnTheSameAddressKeepsAnOldDriversCursorsAndReadsFresh(t *testing.T) {
+	t.Parallel()
+	address, admin := reserveAddress(t), reserveAddress(t)
+	old := startProxy(t, proxyOptions{uri: replicaSet(t).URI() + longTimeouts, adminAddress: admin, peers: admin, cluster: replayAll,
+		otherListeners: []string{"address: '" + address + "', reusePort: true, " + freshReads}})
+	old.seed(6)
+	before, first := legacyOver(dial(t, address, old.db)), old.processID()
+	cursor := before.find(legacyQuery{n: 2, query: doc("$query", doc(), "$orderby", doc("_id", 1))}).cursor
+	next := old.secondInstance()
+	var after *legacyClient
+	await(t, "a connection to the new process", func() bool {
+		after = legacyOver(dial(t, address, old.db))
+		return topologyVersion(after.on("admin")).Lookup("processId").String() != first
+	})
+	for v := range 20 {
+		before.update(0, doc("_id", 5), doc("$inc", doc("v", 1)))
+		before.confirm("w", 1)
+		equal(t, "v", number(t, after.find(legacyQuery{n: -1, query: doc("_id", 5)}).documents[0], "v"), v+1)
+	}
+	equal(t, "the cursor's next", number(t, after.more(cursor, 2).documents[0], "_id"), 2)
+	must(t, old.proxy.Stop())
+	equal(t, "the same once the old process has gone", number(t, after.more(cursor, 2).documents[0], "_id"), 4)
+	await(t, "no peer to be listed", func() bool { return len(next.status().Peers) == 0 })
+}
+
+func TestRestartAKillEndsNoChangeStream(t *testing.T) {
+	t.Parallel()
+	for _, options := range []string{"loadBalanced=true", "loadBalanced=false"} {
+		t.Run(options, func(t *testing.T) {
+			t.Parallel()
+			a, b := startPeers(t, proxyOptions{cluster: replayAll})
+			front, writer := mongotest.Use(t, mongotest.StartRelay, a.proxy.Address), b.dial()
+			writer.ok("create", coll)
+			stream, err := connectLoad(t, "mongodb://"+front.Address+"/?"+options, a.db).Collection(coll).Watch(t.Context(), mongo.Pipeline{})
+			must(t, err)
+			front.Redirect(a.proxy.Address, b.proxy.Address)
+			for id := range 3 {
+				if id == 1 {
+					a.proxy.Kill()
+					defer func() { must(t, a.proxy.Start(t.Context())) }()
+				}
+				writer.ok(failoverMajority(insertOf(doc("_id", id)))...)
+				if !stream.Next(bounded(t)) {
+					t.Fatal(stream.Err())
+				}
+				equal(t, "the event's document", number(t, stream.Current, "documentKey", "_id"), id)
+			}
+		})
+	}
+}
+
 func TestRestartAnAddressIsSharedOnlyIfBothProcessesAsk(t *testing.T) {
 	t.Parallel()
 	s := startProxy(t, proxyOptions{admin: true})
@@ -103,12 +160,12 @@ func TestRestartAnAddressIsSharedOnlyIfBothProcessesAsk(t *testing.T) {
 
 func TestRestartInstancesThatAURIListsAreRestartedInTurnWithNoError(t *testing.T) {
 	t.Parallel()
-	a := startProxy(t, proxyOptions{shutdown: longShutdown, admin: true})
-	b := a.secondInstance()
-	load := a.load(connectLoad(t, a.proxy.URI()+","+b.proxy.Address+"/?heartbeatFrequencyMS=500", a.db), retryableWorkloads)
+	a, b := startPeers(t, proxyOptions{cluster: replayAll, shutdown: longShutdown})
+	load := a.load(connectLoad(t, a.proxy.URI()+","+b.proxy.Address+"/?heartbeatFrequencyMS=500", a.db), withChangeStream())
 	for _, s := range []*app{a, b} {
 		s.awaitDriver()
 		must(t, s.proxy.Restart(t.Context()))
+		s.awaitPeer()
 		s.awaitDriver()
 		load.advance()
 	}
@@ -144,15 +201,14 @@ func TestRestartInstancesBehindHAProxyAreRestartedInTurnWithNoError(t *testing.T
 		workloads map[string]workload
 		shutdown  string
 	}{
-		"loadBalanced=true": {loadClients, everyWorkload, longShutdown},
+		"loadBalanced=true": {loadClients, withChangeStream(), "grace: 4s, timeout: 10m"},
 		// This driver hears nothing of an instance that its monitor is not on, so it stays for all of the grace.
 		// Then it clears its pool more than once, so one operation's failure can use up another's only retry.
-		"loadBalanced=false": {1, map[string]workload{"either": inTurn(retryableWorkloads)}, "grace: 1s, timeout: 10m"},
+		"loadBalanced=false": {1, map[string]workload{"either": inTurn(retryableWorkloads)}, "grace: 1s, timeout: 20s"},
 	} {
 		t.Run(options, func(t *testing.T) {
 			t.Parallel()
-			a := startProxy(t, proxyOptions{listener: "proxyProtocolFrom: [127.0.0.1]", shutdown: c.shutdown, admin: true})
-			b := a.secondInstance()
+			a, b := startPeers(t, proxyOptions{cluster: replayAll, listener: "proxyProtocolFrom: [127.0.0.1]", shutdown: c.shutdown})
 			balancer := restartBalancer(t, a, b)
 			load := a.loadOf(c.clients, connectLoad(t, "mongodb://"+balancer.Address+"/?"+options, a.db), c.workloads)
 			for _, s := range []*app{a, b} {
@@ -161,6 +217,7 @@ func TestRestartInstancesBehindHAProxyAreRestartedInTurnWithNoError(t *testing.T
 				load.advance()
 				must(t, s.proxy.Start(t.Context()))
 				s.awaitBalancer(balancer)
+				s.awaitPeer()
 			}
 			load.check()
 		})

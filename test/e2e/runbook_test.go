@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"strings"
 	"sync"
@@ -21,18 +20,18 @@ import (
 
 // runbook runs the commands that docs/runbook.md gives, on two instances.
 type runbook struct {
-	t    *testing.T
-	both app
-	text string
+	t     *testing.T
+	first *app
+	text  string
 }
 
-// run takes a line of the manual, in which it replaces the given words, and the admin ports.
+// run takes a line of the manual, in which it replaces the given words.
 func (r *runbook) run(line string, replacements ...string) string {
 	r.t.Helper()
 	if !strings.Contains(r.text, "    mongoroute "+line+"\n") {
 		r.t.Fatalf("the runbook does not have this: %s", line)
 	}
-	return r.both.do(strings.Fields(strings.NewReplacer(replacements...).Replace(line))...)
+	return r.first.do(strings.Fields(strings.NewReplacer(replacements...).Replace(line))...)
 }
 
 // byChangeStream returns a workload whose every write must reach its change stream once.
@@ -81,16 +80,16 @@ func TestTheRunbookCausesNoError(t *testing.T) {
 	must(t, d.addLookupAccount(t.Context(), set.URI()))
 	must(t, d.admin.Admin(t.Context(), doc("grantPrivilegesToRole", "mongorouteLookup", "privileges",
 		bson.A{doc("resource", doc("cluster", true), "actions", bson.A{"replSetStateChange"})})))
-	first := d.startProxy(t, proxyOptions{admin: true, query: longTimeouts})
-	second := first.secondInstance()
+	admins := []string{reserveAddress(t), reserveAddress(t)}
+	first := d.startProxy(t, proxyOptions{adminAddress: admins[0], peers: strings.Join(admins, ", "), query: longTimeouts})
+	second := first.peerAt(admins[1])
 	manual, err := os.ReadFile("../../docs/runbook.md")
 	must(t, err)
-	r := &runbook{t: t, both: *first.app, text: string(manual)}
-	r.both.adminAddress += "," + second.adminAddress
+	r := &runbook{t: t, first: first.app, text: string(manual)}
 
 	u := first.user("shop", "readWrite")
-	workloads := maps.Clone(everyWorkload)
-	workloads["changeStream"], workloads["slowCursor"] = byChangeStream(), bySlowCursor
+	workloads := withChangeStream()
+	workloads["slowCursor"] = bySlowCursor
 	var loads []*checkedLoad
 	for i, address := range []string{first.address(), second.proxy.Address} {
 		db := connectLoad(t, first.uriFor(u, address)+"&retryWrites=false&retryReads=false", first.db)

@@ -10,12 +10,13 @@ import (
 	"time"
 )
 
-// Relay passes TCP connections on to one target, and breaks them on demand.
+// Relay passes TCP connections on to its target, and breaks them on demand.
 type Relay struct {
 	rewrite atomic.Pointer[[2]string]
 	Address string
 
-	target   atomic.Pointer[string]
+	targets  atomic.Pointer[[]string]
+	turn     atomic.Int64
 	port     *Port
 	listener net.Listener
 	running  sync.WaitGroup
@@ -64,8 +65,16 @@ func StartRelay(ctx context.Context, target string) (*Relay, error) {
 	return r, nil
 }
 
-// Redirect passes new connections on to another target.
-func (r *Relay) Redirect(target string) { r.target.Store(&target) }
+// Redirect passes new connections on to other targets. Several are taken in turn, as by a plain balancer, which passes over one that refuses.
+func (r *Relay) Redirect(targets ...string) { r.targets.Store(&targets) }
+
+func (r *Relay) dial() (server net.Conn, err error) {
+	targets, turn := *r.targets.Load(), int(r.turn.Add(1))
+	for i := 0; i < len(targets) && server == nil; i++ {
+		server, err = net.DialTimeout("tcp", targets[(turn+i)%len(targets)], waitTimeout)
+	}
+	return server, err
+}
 
 // Rewrite replaces a text in the replies on new connections with another of the same length. It
 // is for small replies: a text that two reads divide stays as it is.
@@ -134,7 +143,7 @@ func (r *Relay) Close() error {
 }
 
 func (r *Relay) serve(client net.Conn) {
-	server, err := net.DialTimeout("tcp", *r.target.Load(), waitTimeout)
+	server, err := r.dial()
 	if err != nil {
 		_ = client.Close()
 		return

@@ -96,16 +96,40 @@ func (r *Recorder) each(d Dimension, visit func(t *table, row *row)) {
 	}
 }
 
-// Top returns the rows that have had requests lately, the most time first.
-func (r *Recorder) Top(d Dimension, now time.Duration) []status.TopRow {
-	rows := []status.TopRow{}
+// Sum is one row's last five minutes, in a form that adds up with another instance's.
+type Sum struct {
+	status.TopRow
+	Latencies [bins]uint32
+}
+
+// Sums returns the rows that have had requests lately.
+func (r *Recorder) Sums(d Dimension, now time.Duration) (sums []Sum) {
 	r.each(d, func(t *table, row *row) {
 		if sum := row.window(periodOf(now)); sum.requests > 0 {
-			rows = append(rows, sum.describe(row.key, row.query, row == &t.others))
+			sums = append(sums, sum.describe(row.key, row.query, row == &t.others))
 		}
 	})
+	return sums
+}
+
+// Top adds up the sums that have the same cluster and key, the most time first.
+func Top(sums []Sum) []status.TopRow {
+	byKey := map[[2]string]*Sum{}
+	for i := range sums {
+		key := [2]string{sums[i].Cluster, sums[i].Key}
+		if first := byKey[key]; first != nil {
+			first.add(&sums[i])
+		} else {
+			byKey[key] = &sums[i]
+		}
+	}
+	rows := []status.TopRow{}
+	for _, s := range byKey {
+		s.P50Seconds, s.P99Seconds = s.quantile(0.5), s.quantile(0.99)
+		rows = append(rows, s.TopRow)
+	}
 	slices.SortFunc(rows, func(a, b status.TopRow) int {
-		return cmp.Or(cmp.Compare(b.Seconds, a.Seconds), cmp.Compare(b.Requests, a.Requests), cmp.Compare(a.Key, b.Key))
+		return cmp.Or(cmp.Compare(b.Seconds, a.Seconds), cmp.Compare(b.Requests, a.Requests), cmp.Compare(a.Cluster, b.Cluster), cmp.Compare(a.Key, b.Key))
 	})
 	return rows
 }

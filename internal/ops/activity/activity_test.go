@@ -25,7 +25,7 @@ func TestARowSumsUpTheLastFiveMinutes(t *testing.T) {
 	waits := sample("a", -1)
 	waits.Failed = true
 	r.Record(waits, now)
-	got := r.Top(ByShape, now)[0]
+	got := Top(r.Sums(ByShape, now))[0]
 	if math.Abs(got.P50Seconds-0.050) > 0.005 || math.Abs(got.P99Seconds-0.099) > 0.005 {
 		t.Errorf("the percentiles of %+v", got)
 	}
@@ -33,7 +33,7 @@ func TestARowSumsUpTheLastFiveMinutes(t *testing.T) {
 	if want := (status.TopRow{Key: "a", Query: "a", Requests: 101, Errors: 1, Seconds: 5.05, MaxSeconds: 0.1, QueuedSeconds: 0.101, BytesIn: 202, BytesOut: 303}); got != want {
 		t.Errorf("got %+v", got)
 	}
-	if rows := r.Top(ByShape, now+6*time.Minute); len(rows) != 0 {
+	if rows := Top(r.Sums(ByShape, now+6*time.Minute)); len(rows) != 0 {
 		t.Errorf("later: %+v", rows)
 	}
 }
@@ -60,7 +60,7 @@ func TestAFloodOfNamesPushesOutNoBusyOneAndLosesNoCount(t *testing.T) {
 	const busy = flood / 2 / every
 	for d := range dimensions {
 		counts, all := map[string]uint64{}, uint64(0)
-		for _, row := range r.Top(d, time.Second) {
+		for _, row := range Top(r.Sums(d, time.Second)) {
 			counts[row.Key], all = row.Requests, all+row.Requests
 		}
 		if counts["busy"] < busy*9/10 || all != flood+busy {
@@ -74,5 +74,19 @@ func TestAFloodOfNamesPushesOutNoBusyOneAndLosesNoCount(t *testing.T) {
 	r.Record(sample("busy", 0), time.Hour)
 	if !slices.ContainsFunc(r.Totals(ByApp, time.Hour), func(t status.Total) bool { return t.Name == "busy" }) {
 		t.Error("no idle name gave up its series")
+	}
+}
+
+func TestTwoInstancesRowsAddUpToWhatOneWouldHaveHad(t *testing.T) {
+	var both Recorder
+	var each [2]Recorder
+	for i := range 100 {
+		both.Record(sample("a", time.Duration(i+1)*time.Second), time.Second)
+		each[i/90].Record(sample("a", time.Duration(i+1)*time.Second), time.Second)
+	}
+	got, want := Top(append(each[0].Sums(ByApp, time.Second), each[1].Sums(ByApp, time.Second)...)), Top(both.Sums(ByApp, time.Second))
+	got[0].QueuedSeconds = math.Round(got[0].QueuedSeconds*1e6) / 1e6
+	if !slices.Equal(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

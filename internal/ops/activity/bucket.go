@@ -79,31 +79,39 @@ func (b *bucket) add(o *bucket) {
 	}
 }
 
+func (b *bucket) describe(key, query string, others bool) Sum {
+	if others {
+		key = status.Others
+	}
+	return Sum{status.TopRow{Key: key, Query: query, Requests: b.requests, Errors: b.errors, Seconds: b.time.Seconds(),
+		MaxSeconds: b.slowest.Seconds(), QueuedSeconds: b.queued.Seconds(), BytesIn: b.bytesIn, BytesOut: b.bytesOut}, b.latencies}
+}
+
+func (s *Sum) add(o *Sum) {
+	s.Requests, s.Errors, s.Seconds = s.Requests+o.Requests, s.Errors+o.Errors, s.Seconds+o.Seconds
+	s.MaxSeconds, s.QueuedSeconds = max(s.MaxSeconds, o.MaxSeconds), s.QueuedSeconds+o.QueuedSeconds
+	s.BytesIn, s.BytesOut = s.BytesIn+o.BytesIn, s.BytesOut+o.BytesOut
+	for i, n := range o.Latencies {
+		s.Latencies[i] += n
+	}
+}
+
 // quantile interpolates within a bin.
-func (b *bucket) quantile(q float64) time.Duration {
+func (s *Sum) quantile(q float64) (seconds float64) {
 	var timed float64
-	for _, n := range b.latencies {
+	for _, n := range s.Latencies {
 		timed += float64(n)
 	}
 	rank := q * timed
-	for bin, n := range b.latencies {
+	for bin, n := range s.Latencies {
 		if n > 0 && rank <= float64(n) {
-			low, high := lowerBound(bin), min(lowerBound(bin+1), b.slowest)
+			low, high := lowerBound(bin).Seconds(), min(lowerBound(bin+1).Seconds(), s.MaxSeconds)
 			if bin == bins-1 {
-				high = b.slowest
+				high = s.MaxSeconds
 			}
-			return low + time.Duration(float64(high-low)*rank/float64(n))
+			return low + (high-low)*rank/float64(n)
 		}
 		rank -= float64(n)
 	}
 	return 0
-}
-
-func (b *bucket) describe(key, query string, others bool) status.TopRow {
-	if others {
-		key = status.Others
-	}
-	return status.TopRow{Key: key, Query: query, Requests: b.requests, Errors: b.errors, Seconds: b.time.Seconds(),
-		P50Seconds: b.quantile(0.5).Seconds(), P99Seconds: b.quantile(0.99).Seconds(), MaxSeconds: b.slowest.Seconds(),
-		QueuedSeconds: b.queued.Seconds(), BytesIn: b.bytesIn, BytesOut: b.bytesOut}
 }

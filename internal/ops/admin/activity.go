@@ -13,6 +13,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/ops/activity"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
+	"github.com/mongoroute/mongoroute/proxy"
 )
 
 // This file has the routes that show and cancel clients' work, and their calls.
@@ -56,14 +57,36 @@ func limited[T any](r *http.Request, list *[]T) error {
 	return nil
 }
 
+// Gaps is part of each list.
+type Gaps struct {
+	// Incomplete says which peers' work is missing, and why.
+	Incomplete string `json:"incomplete,omitempty"`
+}
+
+// note returns the error unless it is only about such a gap.
+func (g *Gaps) note(err error) error {
+	if errors.Is(err, proxy.ErrIncomplete) {
+		g.Incomplete, err = err.Error(), nil
+	}
+	return err
+}
+
+// Requests is the reply of /api/requests.
+type Requests struct {
+	status.Activity
+	Gaps
+}
+
 // Slow is the reply of /api/slow.
 type Slow struct {
 	Requests []status.Request `json:"requests"`
+	Gaps
 }
 
 // Top is the reply of /api/top.
 type Top struct {
 	Rows []status.TopRow `json:"rows"`
+	Gaps
 }
 
 func (s *Server) requests(r *http.Request) (any, error) {
@@ -71,8 +94,9 @@ func (s *Server) requests(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := s.router.Requests(f)
-	return &found, cmp.Or(err, limited(r, &found.Requests), limited(r, &found.Transactions))
+	var found Requests
+	found.Activity, err = s.router.Requests(f)
+	return &found, cmp.Or(found.note(err), limited(r, &found.Requests), limited(r, &found.Transactions))
 }
 
 func (s *Server) slow(r *http.Request) (any, error) {
@@ -82,7 +106,7 @@ func (s *Server) slow(r *http.Request) (any, error) {
 	}
 	var found Slow
 	found.Requests, err = s.router.SlowRequests(f)
-	return &found, cmp.Or(err, limited(r, &found.Requests))
+	return &found, cmp.Or(found.note(err), limited(r, &found.Requests))
 }
 
 func (s *Server) top(r *http.Request) (_ any, err error) {
@@ -92,7 +116,7 @@ func (s *Server) top(r *http.Request) (_ any, err error) {
 	}
 	var found Top
 	found.Rows, err = s.router.Top(r.URL.Query().Get("cluster"), by)
-	return &found, cmp.Or(err, limited(r, &found.Rows))
+	return &found, cmp.Or(found.note(err), limited(r, &found.Rows))
 }
 
 func (s *Server) cancelWork(ctx context.Context, r *http.Request) (any, error) {
@@ -104,14 +128,14 @@ func (s *Server) cancelWork(ctx context.Context, r *http.Request) (any, error) {
 		return nil, badRequest{errors.New("say what to cancel, with user or appName")}
 	}
 	ended, err := s.router.Cancel(ctx, f)
-	if err == nil && f.ID != "" && len(ended.Requests)+len(ended.Transactions) == 0 {
+	if err == nil && f.ID != "" && len(ended.Requests)+len(ended.Transactions)+len(ended.Unconfirmed) == 0 {
 		err = errNoSuchWork
 	}
 	return ended, err
 }
 
 // Requests returns the work under way, and its JSON as it came.
-func (c *Client) Requests(ctx context.Context, f status.Filter, timeout time.Duration) (found status.Activity, data []byte, err error) {
+func (c *Client) Requests(ctx context.Context, f status.Filter, timeout time.Duration) (found Requests, data []byte, err error) {
 	data, err = c.call(ctx, timeout, http.MethodGet, "/api/requests?"+queryOf(f).Encode(), &found)
 	return found, data, err
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/openfiles"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/ops/switchover"
+	"github.com/mongoroute/mongoroute/internal/peers"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
@@ -31,6 +32,8 @@ type Router interface {
 	Subscribe(func(cluster string, event sdam.Event)) (cancel func())
 	Pause(ctx context.Context, cluster string) error
 	Resume(cluster string) error
+	ForceResume(cluster string) error
+	Peers() peers.Sealed
 	SwitchoverWith(ctx context.Context, cluster string, o switchover.Options) (status.Switchover, error)
 	SwitchoverStep(ctx context.Context, cluster, step string, o switchover.Options) (switchover.Result, error)
 	Exclude(ctx context.Context, cluster, member string) error
@@ -59,6 +62,7 @@ type Server struct {
 	draining atomic.Bool
 	reloaded atomic.Pointer[status.Reload]
 
+	ready     chan struct{} // closed once router and reload are set
 	router    Router
 	reload    func() error
 	events    events
@@ -69,7 +73,7 @@ type Server struct {
 }
 
 // Listen takes the address, so that a clash stops start-up before any client is
-// accepted. Connections wait until Serve.
+// accepted. Requests wait until Serve, but for a peer's: that may be this very process.
 func Listen(settings config.Admin, reusePort bool, log *zap.Logger) (*Server, error) {
 	var options net.ListenConfig
 	if reusePort {
@@ -86,7 +90,9 @@ func Listen(settings config.Admin, reusePort bool, log *zap.Logger) (*Server, er
 	s := &Server{log: log, socket: &boundedListener{Listener: socket, limit: limit}, shared: reusePort, snapshots: semaphore.NewWeighted(1)}
 	s.events.limit = min(maxStreams, limit*3/4)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.ready = make(chan struct{})
 	s.Configure(settings)
+	s.listen()
 	return s, nil
 }
 
@@ -109,12 +115,17 @@ func (s *Server) NoteReload(err error) {
 func (s *Server) Serve(router Router, reload func() error) {
 	s.router, s.reload = router, reload
 	context.AfterFunc(s.ctx, router.Subscribe(s.events.publish))
+	s.servePeers()
+	close(s.ready)
+	s.log.Info("the admin port is open", zap.String("address", s.Address()))
+}
+
+func (s *Server) listen() {
 	s.http.ErrorLog = zap.NewStdLog(s.log)
 	s.http.Handler = s.handler()
 	s.http.BaseContext = func(net.Listener) context.Context { return s.ctx }
 	s.http.ConnContext = withConn
 	s.http.ReadTimeout, s.http.IdleTimeout, s.http.MaxHeaderBytes = readTimeout, idleTimeout, 64<<10
-	s.log.Info("the admin port is open", zap.String("address", s.Address()))
 	go func() {
 		if err := s.http.Serve(s.socket); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
 			s.log.Error("the admin port has failed", zap.Error(err))

@@ -19,6 +19,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/ops/switchover"
+	"github.com/mongoroute/mongoroute/internal/peers"
 	"github.com/mongoroute/mongoroute/proxy"
 	"github.com/mongoroute/mongoroute/sdam"
 )
@@ -28,6 +29,7 @@ type port struct {
 	*Server
 	t       *testing.T
 	reached atomic.Int32
+	peers   *peers.Group
 }
 
 func open(t *testing.T, token config.Secret) *port {
@@ -36,7 +38,7 @@ func open(t *testing.T, token config.Secret) *port {
 		t.Fatal(err)
 	}
 	t.Cleanup(server.Close)
-	p := &port{Server: server, t: t}
+	p := &port{Server: server, t: t, peers: peers.New(zap.NewNop(), func() peers.State { return peers.State{} })}
 	server.Serve(p, func() error { return p.Resume("main") })
 	return p
 }
@@ -51,6 +53,10 @@ func (p *port) Status() *status.Snapshot {
 func (p *port) Subscribe(func(string, sdam.Event)) func() { return func() {} }
 
 func (p *port) Resume(cluster string) error { return p.Pause(context.Background(), cluster) }
+
+func (p *port) ForceResume(cluster string) error { return p.Resume(cluster) }
+
+func (p *port) Peers() peers.Sealed { return peers.Seal(p.peers) }
 
 func (p *port) SwitchoverWith(ctx context.Context, cluster string, _ switchover.Options) (status.Switchover, error) {
 	return status.Switchover{}, p.Pause(ctx, cluster)

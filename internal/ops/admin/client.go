@@ -61,8 +61,8 @@ func (c *Client) Pause(ctx context.Context, cluster string, timeout time.Duratio
 }
 
 // Resume ends a pause.
-func (c *Client) Resume(ctx context.Context, cluster string, timeout time.Duration) error {
-	return c.clusterAction(ctx, cluster, "resume", timeout, new(pauseState))
+func (c *Client) Resume(ctx context.Context, cluster string, force bool, timeout time.Duration) error {
+	return c.act(ctx, clusterPath(cluster, "resume"), url.Values{"force": {strconv.FormatBool(force)}}, timeout, new(pauseState))
 }
 
 // Switchover changes the cluster's primary.

@@ -87,10 +87,12 @@ func withConn(ctx context.Context, c net.Conn) context.Context {
 	return context.WithValue(ctx, connKey{}, c)
 }
 
+func connOf(r *http.Request) *conn { return r.Context().Value(connKey{}).(*conn) }
+
 // keepingConn keeps a request's connection from being closed for another.
 func keepingConn(next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := r.Context().Value(connKey{}).(*conn)
+		c := connOf(r)
 		c.setInUse(true)
 		defer c.setInUse(false)
 		next.ServeHTTP(w, r)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/escape"
 	"github.com/mongoroute/mongoroute/internal/ops/switchover"
+	"github.com/mongoroute/mongoroute/internal/peers"
 	"github.com/mongoroute/mongoroute/proxy"
 )
 
@@ -40,6 +41,7 @@ func (s *Server) routes() []route {
 		// The page's files hold no data: it asks for the token, and sends that with its calls.
 		{"GET", "/{$}", true, servePage},
 		{"GET", "/page/{file}", true, servePage},
+		{"GET", peers.Route, true, s.servePeer}, // a peer proves the token without sending it
 		{"GET", "/metrics", false, s.withSnapshot(s.serveMetrics)},
 		{"GET", "/api/status", false, s.withSnapshot(serveStatus)},
 		{"GET", "/api/events", false, s.events.serve},
@@ -74,10 +76,23 @@ func (s *Server) handler() http.Handler {
 		if !r.open {
 			handler = s.withToken(keepingConn(handler))
 		}
+		if r.path != peers.Route {
+			handler = s.whenReady(handler)
+		}
 		mux.Handle(r.path, handler)
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusNotFound, "there is no such route") })
 	return s.guard(mux)
+}
+
+func (s *Server) whenReady(next http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case <-s.ready:
+			next.ServeHTTP(w, r)
+		case <-r.Context().Done():
+		}
+	}
 }
 
 // only stands in for ServeMux's method patterns, whose refusals are not JSON.
@@ -103,7 +118,7 @@ func refuse(w http.ResponseWriter, code int, why string) { reply(w, code, failur
 // badRequest is a fault in a parameter.
 type badRequest struct{ error }
 
-var errNoSuchWork = errors.New("no request or transaction has that id: it may have ended, or belong to another instance")
+var errNoSuchWork = errors.New("no request or transaction has that id: it may have ended, or belong to an instance that is not among the peers")
 
 // query serves what ask returns.
 func (s *Server) query(ask func(*http.Request) (any, error)) http.HandlerFunc {
@@ -164,7 +179,7 @@ func codeOf(err error) int {
 
 func (s *Server) serveReload(w http.ResponseWriter, r *http.Request) {
 	s.log.Info("an admin request", zap.String("action", "reload"), zap.String("from", r.RemoteAddr))
-	if err := s.reload(); err != nil {
+	if err := s.reloadAll(r.Context()); err != nil {
 		refuse(w, http.StatusUnprocessableEntity, err.Error())
 		return
 	}

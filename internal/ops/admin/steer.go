@@ -26,15 +26,31 @@ func (s *Server) pause(ctx context.Context, r *http.Request) (any, error) {
 }
 
 func (s *Server) resume(_ context.Context, r *http.Request) (any, error) {
-	return pauseState{r.PathValue("name"), false}, s.router.Resume(r.PathValue("name"))
+	force, err := forced(r)
+	if err != nil {
+		return nil, err
+	}
+	resume := s.router.Resume
+	if force {
+		resume = s.router.ForceResume
+	}
+	return pauseState{r.PathValue("name"), false}, resume(r.PathValue("name"))
+}
+
+func forced(r *http.Request) (bool, error) {
+	force, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("force"), "false"))
+	if err != nil {
+		return false, badRequest{errors.New("force must be true or false")}
+	}
+	return force, nil
 }
 
 func (s *Server) switchover(ctx context.Context, r *http.Request) (result any, err error) {
 	query := r.URL.Query()
 	o := switchover.Options{To: query.Get("to"), Avoid: query["avoid"]}
-	o.Force, err = strconv.ParseBool(cmp.Or(query.Get("force"), "false"))
+	o.Force, err = forced(r)
 	if err != nil {
-		return nil, badRequest{errors.New("force must be true or false")}
+		return nil, err
 	}
 	o.Freeze, err = durationOf(r, "freeze", 0)
 	if err != nil {

@@ -13,6 +13,9 @@ var (
 	bufferedBytes   = gauge("buffered_bytes", "", "Memory that large messages take now.")
 	logLinesDropped = counter("log_lines_dropped_total", "", "Log lines that were dropped, because the log did not take them.")
 
+	peerUp      = gauge("peer_up", "peer", "1 while the instance has a link to the peer.")
+	peerDiffers = gauge("peer_differs", "peer", "1 while the peer's settings, pause, exclusions or deployment are not this instance's.")
+
 	certificateExpiry = gauge("certificate_expiry_timestamp_seconds", "cluster listener", "When a certificate that the proxy presents expires.")
 	reloadSuccessful  = gauge("last_reload_successful", "", "0 if the last reload failed, and else 1.")
 

@@ -42,6 +42,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	all.put(bufferedBytes, float64(s.BufferedBytes))
 	all.put(logLinesDropped, float64(s.DroppedLogLines))
 	all.put(reloadSuccessful, oneIf(s.LastReload == nil || s.LastReload.OK))
+	all.peers(s.Peers)
 	for _, c := range s.Certificates {
 		all.with(c.Cluster).with(cmp.Or(c.Listener, "upstream")).put(certificateExpiry, float64(c.Expires.Unix()))
 	}
@@ -84,6 +85,18 @@ func (s scope) put(f *family, value float64) {
 func (s scope) putEach(f *family, counts map[string]uint64) {
 	for label, n := range counts {
 		s.with(label).put(f, float64(n))
+	}
+}
+
+// peers has one series for an address, though two processes share it during an upgrade.
+func (s scope) peers(peers []status.Peer) {
+	up, differs := map[string]bool{}, map[string]bool{}
+	for _, p := range peers {
+		up[p.Address], differs[p.Address] = up[p.Address] || p.Up, differs[p.Address] || len(p.Differs) > 0
+	}
+	for address := range up {
+		s.with(address).put(peerUp, oneIf(up[address]))
+		s.with(address).put(peerDiffers, oneIf(differs[address]))
 	}
 }
 

@@ -45,6 +45,7 @@ func example() *status.Snapshot {
 	counters.Fill(&c)
 	return &status.Snapshot{Version: "v1", Draining: true, BufferedBytes: 41, DroppedLogLines: 42,
 		LastReload: new(status.Reload), Certificates: []status.Certificate{{Cluster: "main", Expires: time.Unix(71, 0)}},
+		Peers:         []status.Peer{{Address: "p:1", Up: true, Differs: []string{"limits.maxClients"}}, {Address: "p:1"}, {Address: "q:1"}},
 		LatencyBounds: status.LatencyBounds(), Clusters: []status.Cluster{c}}
 }
 
@@ -72,6 +73,10 @@ func TestEachFieldOfASnapshotBecomesItsMetric(t *testing.T) {
 	text := strings.NewReplacer(`{cluster="main"}`, "", `cluster="main",`, "", "\nmongoroute_", "\n").Replace(scrape(t))
 	for want := range strings.Lines(`build_info{version="v1"} 1
 draining 1
+peer_up{peer="p:1"} 1
+peer_up{peer="q:1"} 0
+peer_differs{peer="p:1"} 1
+peer_differs{peer="q:1"} 0
 buffered_bytes 41
 log_lines_dropped_total 42
 last_reload_successful 0

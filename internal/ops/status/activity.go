@@ -15,6 +15,7 @@ type Origin struct {
 	User    string `json:"user"` // as name@database; empty with no login
 	AppName string `json:"appName"`
 	Client  string `json:"client"`
+	Peer    string `json:"peer,omitempty"` // the instance that has it, unless that is the one that was asked
 }
 
 // Request is one that is under way, or a slow one that has ended.
@@ -51,6 +52,22 @@ type Transaction struct {
 type Activity struct {
 	Requests     []Request     `json:"requests"`
 	Transactions []Transaction `json:"transactions"`
+}
+
+// Add appends another's.
+func (a *Activity) Add(other Activity) {
+	a.Requests, a.Transactions = append(a.Requests, other.Requests...), append(a.Transactions, other.Transactions...)
+}
+
+// At marks all of it as a peer's.
+func (a *Activity) At(peer string) Activity {
+	for i := range a.Requests {
+		a.Requests[i].Peer = peer
+	}
+	for i := range a.Transactions {
+		a.Transactions[i].Peer = peer
+	}
+	return *a
 }
 
 // Sort puts the oldest first.

@@ -16,8 +16,23 @@ type Snapshot struct {
 	LatencyBounds   []float64 `json:"latencyBoundsSeconds"`
 	Clusters        []Cluster `json:"clusters"`
 
+	Instance string `json:"instance"` // names this process
+	Peers    []Peer `json:"peers"`
+
 	Certificates []Certificate `json:"certificates"`
 	LastReload   *Reload       `json:"lastReload,omitempty"`
+}
+
+// Peer is another instance, or an address at which one should be.
+type Peer struct {
+	Address  string `json:"address"`
+	Instance string `json:"instance,omitempty"`
+	Up       bool   `json:"up"`
+	Error    string `json:"error,omitempty"`
+	Version  string `json:"version,omitempty"`
+	Draining bool   `json:"draining,omitempty"`
+	// Differs has the config's keys that it has other settings for, and "pause", "exclusions" or "deployment" after a cluster's name.
+	Differs []string `json:"differs"`
 }
 
 // Certificate is one that the proxy presents.

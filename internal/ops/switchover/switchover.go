@@ -66,21 +66,42 @@ const (
 	releaseTimeout = 5 * time.Second
 )
 
+// Together returns several instances as one. The first takes the steps that only one is asked for.
+func Together(instances ...Instance) Instance {
+	return func(ctx context.Context, step string, o Options) (Result, error) {
+		if step != Look && step != Hold && step != Release {
+			return instances[0](ctx, step, o)
+		}
+		all, done, err := askAll(ctx, instances, step, o)
+		if step == Hold && err != nil { // one that refuses may be holding for another operator
+			release(ctx, Together(done...), o)
+		}
+		return all, err
+	}
+}
+
+// release does not mind a failure, since a hold that it does not reach ends by itself.
+func release(ctx context.Context, instance Instance, o Options) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	_, _ = instance(ctx, Release, o)
+}
+
 // Run waits, with traffic flowing, until no instance has long work, and then switches over.
 // It tells waiting what it waits for. Whatever fails, no instance goes on holding.
-func Run(ctx context.Context, instances []Instance, o Options, waiting func(cause string)) (status.Switchover, error) {
+func Run(ctx context.Context, instance Instance, o Options, waiting func(cause string)) (status.Switchover, error) {
 	var cause string
 	for lagging := 0; ; {
-		found, err := askAll(ctx, instances, Look, o)
+		found, err := instance(ctx, Look, o)
 		work, o := found.Work.Summary(), o
 		o.Avoid = slices.Concat(o.Avoid, found.Excluded) // one that has restarted has forgotten its own
 		if err == nil && (work == "" || o.Force) {
-			err = prepare(ctx, instances[0], o)
+			err = prepare(ctx, instance, o)
 		}
 		pause := lookInterval
 		if err == nil && (work == "" || o.Force) {
 			var result status.Switchover
-			result, work, err = try(ctx, instances, o)
+			result, work, err = try(ctx, instance, o)
 			if err != nil || result.To != "" {
 				return result, err
 			}
@@ -125,49 +146,38 @@ func prepare(ctx context.Context, instance Instance, o Options) error {
 }
 
 // try returns the work that stood in the way, if any did.
-func try(ctx context.Context, instances []Instance, o Options) (done status.Switchover, work string, err error) {
+func try(ctx context.Context, instance Instance, o Options) (done status.Switchover, work string, err error) {
 	began := time.Now()
-	var mu sync.Mutex
-	var holding, noting []Instance
-	for _, instance := range instances {
-		noting = append(noting, func(ctx context.Context, step string, o Options) (Result, error) {
-			result, err := instance(ctx, step, o)
-			mu.Lock()
-			if err == nil { // one that refuses may be holding for another operator
-				holding = append(holding, instance)
-			}
-			mu.Unlock()
-			return result, err
-		})
+	left, err := instance(context.WithoutCancel(ctx), Hold, o) // a hold is brief, and one that was cut off could not be released
+	if err != nil {
+		return done, "", err
 	}
 	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
-		defer cancel()
-		_, _ = askAll(ctx, holding, Release, o) // a hold that this does not reach ends by itself
+		release(ctx, instance, o)
 		done.PausedSeconds = time.Since(began).Seconds()
 	}()
-	// A hold is brief, and one that was cut off could not be released.
-	left, err := askAll(context.WithoutCancel(ctx), noting, Hold, o)
 	work = left.Work.Summary()
-	if err != nil || work != "" && !o.Force {
-		return done, work, err
+	if work != "" && !o.Force {
+		return done, work, nil
 	}
-	result, err := instances[0](ctx, HandOver, o)
+	result, err := instance(ctx, HandOver, o)
 	return status.Switchover{From: result.From, To: result.To}, "", err
 }
 
-// askAll has the instances take a step side by side, and joins the work and the exclusions that they list.
-func askAll(ctx context.Context, instances []Instance, step string, o Options) (all Result, _ error) {
+// askAll has the instances take a step side by side. It joins the work and the exclusions that they list, and says which have succeeded.
+func askAll(ctx context.Context, instances []Instance, step string, o Options) (all Result, done []Instance, _ error) {
 	results, errs := make([]Result, len(instances)), make([]error, len(instances))
 	var asking sync.WaitGroup
 	for i, instance := range instances {
 		asking.Go(func() { results[i], errs[i] = instance(ctx, step, o) })
 	}
 	asking.Wait()
-	for _, r := range results {
-		all.Work.Requests = append(all.Work.Requests, r.Work.Requests...)
-		all.Work.Transactions = append(all.Work.Transactions, r.Work.Transactions...)
+	for i, r := range results {
+		all.Work.Add(r.Work)
 		all.Excluded = append(all.Excluded, r.Excluded...)
+		if errs[i] == nil {
+			done = append(done, instances[i])
+		}
 	}
-	return all, errors.Join(errs...)
+	return all, done, errors.Join(errs...)
 }

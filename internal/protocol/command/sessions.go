@@ -45,34 +45,34 @@ type Kill struct {
 	// Operation is set for a killOp, which may end any that is running.
 	Operation bool
 
-	named  map[[16]byte]bool // true if the entry may be for another user's
-	listed bool              // it is a killSessions, which ends its own user's sessions if it names none
-	empty  bool
+	Named  map[[16]byte]bool // true if the entry may be for another user's
+	Listed bool              // it is a killSessions, which ends its own user's sessions if it names none
+	Empty  bool
 }
 
 // Kill is for a request that Kills.
 func (r *Request) Kill() *Kill {
-	k := &Kill{Operation: r.Is("killOp"), listed: r.Is("killSessions"), named: map[[16]byte]bool{}, empty: len(r.argument.Array()) == bsoncore.EmptyDocumentLength}
+	k := &Kill{Operation: r.Is("killOp"), Listed: r.Is("killSessions"), Named: map[[16]byte]bool{}, Empty: len(r.argument.Array()) == bsoncore.EmptyDocumentLength}
 	r.eachKilled(func(_, lsid []byte) {
-		k.named[idOf(lsid)] = k.named[idOf(lsid)] || bsonwalk.Lookup(lsid, "uid").Present()
+		k.Named[idOf(lsid)] = k.Named[idOf(lsid)] || bsonwalk.Lookup(lsid, "uid").Present()
 	})
 	return k
 }
 
 // Names reports whether the command has the session's id.
 func (k *Kill) Names(session [16]byte) bool {
-	_, named := k.named[session]
+	_, named := k.Named[session]
 	return named && session != [16]byte{}
 }
 
 // SurelyEnds reports whether the command ends a session whatever its user's rights. mine says that it is the same user's.
 func (k *Kill) SurelyEnds(session [16]byte, mine bool) bool {
-	return k.listed && mine && (k.Names(session) || k.empty && session != [16]byte{})
+	return k.Listed && mine && (k.Names(session) || k.Empty && session != [16]byte{})
 }
 
 // MayEnd reports whether it does if it succeeds, or may.
 func (k *Kill) MayEnd(session [16]byte, mine bool) bool {
-	return k.SurelyEnds(session, mine) || k.named[session] || !k.listed && !k.Operation
+	return k.SurelyEnds(session, mine) || k.Named[session] || !k.Listed && !k.Operation
 }
 
 // AlsoKilling returns the command's body with an entry for each stand-in of a session that it names.

@@ -100,6 +100,8 @@ func (s *Session) fetch(c *cursor, batchSize int64) Step {
 		if failedWith(reply, command.CursorNotFound) {
 			return s.cursorNotFound()
 		}
+		_, position := s.Host.Cursor(c.id) // another instance may have told of a later one meanwhile
+		c.position = max(c.position, position)
 		s.noteCursor("getMore", reply)
 		return s.deliver(c, reply)
 	})

@@ -8,7 +8,7 @@ import { counted, flagged, quiet, table, timed } from "./table.js";
 
 /** @import { Cluster } from "./samples.js" */
 /** @import { Cell } from "./table.js" */
-/** @typedef {{id: string, ageSeconds: number, user: string, appName: string, client: string, member: string}} Work */
+/** @typedef {{id: string, ageSeconds: number, user: string, appName: string, client: string, peer?: string, member: string}} Work */
 /** @typedef {Work & {stage: string, command: string, shape: string, query: string, rule?: string, waits?: boolean, ended?: string, outcome?: string}} Request */
 /** @typedef {Work & {idleSeconds: number}} Transaction */
 /**
@@ -20,7 +20,7 @@ import { counted, flagged, quiet, table, timed } from "./table.js";
 const dimensions = { appName: "Application", user: "User", namespace: "Namespace", shape: "Shape" };
 
 /** @type {(w: Work) => Cell[]} */
-const origin = (w) => [w.appName || quiet("no name"), w.user, w.client, w.member];
+const origin = (w) => [w.appName || quiet("no name"), w.user, w.peer ? `${w.client} at ${w.peer}` : w.client, w.member];
 const originHeadings = ["Application", "User", "Client", "Member"];
 
 /** @type {(id: string, text: string) => Element} */

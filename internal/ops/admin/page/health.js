@@ -36,6 +36,10 @@ export function state(snapshot, cluster, samples) {
       m.excluded && ["warn", `${name(m.address)} is excluded`],
     ]),
     ...snapshot.clusters.map((c) => c !== cluster && !c.writable && ["bad", `${c.name} is not writable`]),
+    ...snapshot.peers.flatMap((p) => [
+      !p.up && ["bad", `The peer ${p.address} is down: ${p.error}`],
+      p.differs.length > 0 && ["warn", `The peer ${p.address} differs in ${p.differs.join(", ")}`],
+    ]),
     snapshot.lastReload?.ok === false && ["warn", "The last reload failed"],
   ];
   return pills.flatMap((pill) => (pill ? html("span", { class: `pill ${pill[0]}` }, pill[1]) : []));

@@ -14,7 +14,7 @@ import { topology } from "./topology.js";
 
 /** @import { Request, Row, Transaction } from "./activity.js" */
 /** @import { Cluster, Sample, Snapshot } from "./samples.js" */
-/** @typedef {{cluster: string, by: string, requests: Request[], transactions: Transaction[], slow: Request[], top: Row[], applications: Row[]}} Activity */
+/** @typedef {{cluster: string, by: string, requests: Request[], transactions: Transaction[], slow: Request[], top: Row[], applications: Row[], incomplete?: string}} Activity */
 
 const [pollEvery, staleAfter, giveUpAfter, keepFor, mostRows] = [1000, 1500, 10_000, 300_000, 100];
 
@@ -62,7 +62,7 @@ function draw() {
     state: state(latest, cluster, history),
     about: [new Text(about)],
     steering: steering(cluster),
-    problems: cluster.problem ? [html("p", { class: "notice" }, cluster.problem)] : [],
+    problems: [cluster.problem, work?.incomplete].flatMap((text) => (text ? html("p", { class: "notice" }, text) : [])),
     tiles: tiles(cluster, history),
     topology: [topology(cluster, history.at(-1))],
     rate: ratePlot(cluster, history, byId("rate").clientWidth),
@@ -108,6 +108,7 @@ async function poll() {
   const overdue = setTimeout(warnOfSilence, staleAfter, "its reply is overdue");
   try {
     const snapshot = await call("GET", "api/status", giveUpAfter);
+    clearTimeout(overdue); // the lists may wait for a silent peer
     record(snapshot);
     activity = await fetchActivity(chosen(snapshot).name, by);
     warn("");

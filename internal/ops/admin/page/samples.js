@@ -16,7 +16,8 @@
  *   poolWaits: number, poolWaitSeconds: number, failovers: Failover[], stalledRequests: number, rules: Rule[], problem?: string,
  *   replays: Tally[], unprotected: Tally[], readFallbacks: Counts, readWaits: number, readWaitSeconds: number}} Cluster
  */
-/** @typedef {{version: string, started: string, time: string, draining: boolean, latencyBoundsSeconds: number[], clusters: Cluster[], lastReload?: {ok: boolean}}} Snapshot */
+/** @typedef {{address: string, up: boolean, error?: string, differs: string[]}} Peer */
+/** @typedef {{version: string, started: string, time: string, draining: boolean, latencyBoundsSeconds: number[], clusters: Cluster[], peers: Peer[], lastReload?: {ok: boolean}}} Snapshot */
 /** @typedef {{time: number, total: number, byMember: Map<string, number>, work: number, errors: number, p50?: number, p99?: number}} Sample */
 
 /** @type {(numbers: Iterable<number>) => number} */

@@ -59,6 +59,14 @@ const scenarios = {
     check();
   },
 
+  async warns(page, ...texts) {
+    const check = supervise(page);
+    await page.goto(origin);
+    for (const text of texts) await page.getByText(text).waitFor();
+    assert.equal(await page.locator("body.stale").count(), 0);
+    check();
+  },
+
   async names(page, markup) {
     const check = supervise(page);
     await page.goto(origin);

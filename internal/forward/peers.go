@@ -1,0 +1,103 @@
+package forward
+
+import (
+	"errors"
+	"time"
+
+	"github.com/mongoroute/mongoroute/internal/netio/transport"
+	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/internal/replay"
+	"github.com/mongoroute/mongoroute/internal/session"
+)
+
+// This file has requests wait for other instances.
+
+// abortPatience is how long an instance with no peers keeps a statement's error back for the abort of its transaction.
+const abortPatience = 2 * time.Second
+
+var errUnheard = errors.New("the proxy has failed a statement, and cannot reach a peer that might commit the rest of its transaction")
+
+// peerWait is the delegate of such a request.
+type peerWait struct{ r *request }
+
+func (r *request) waitForPeers() *peerWait {
+	w := &peerWait{r}
+	r.enter(local)
+	r.delegate, r.wait.waited, r.wait.forServer = w, true, true
+	return w
+}
+
+// end goes on with the request, unless something else has ended its wait.
+func (w *peerWait) end(then func()) {
+	r := w.r
+	if r.delegate != w {
+		return
+	}
+	r.delegate = nil
+	if r.abandoned {
+		r.contain(r.finish)
+	} else {
+		r.contain(then)
+	}
+}
+
+func (*peerWait) resume() {}
+
+// abandon keeps the client's place, so the limits on clients bound the calls to peers too.
+func (*peerWait) abandon() {}
+
+// claim has the peers release the request's transaction or cursor, before the rules look at it.
+func (r *request) claim(work *session.Claim) {
+	rt, w := r.router, r.waitForPeers()
+	rt.cluster.Claim(rt.index, work, func(answer session.ClaimResult) {
+		w.end(func() {
+			r.work.Answered(answer)
+			r.shape = rt.shapeOf(r)
+			r.rules.apply()
+		})
+	})
+}
+
+// tell keeps a statement's error back until no instance would commit the rest of its transaction. An error
+// promises that. So if a peer is out of reach the client is closed, which promises nothing.
+func (r *request) tell(news *session.News, abort *session.Abort, then func()) {
+	rt, w := r.router, r.waitForPeers()
+	if !rt.instance.HasPeers() {
+		timer := transport.AfterAwake(rt.loop, abortPatience, func() { w.end(then) })
+		rt.cluster.Abort(rt.index, abort, func(error) {
+			timer.Stop()
+			w.end(then)
+		})
+		return
+	}
+	rt.cluster.Abort(rt.index, abort, func(error) {})
+	rt.cluster.Tell(rt.index, news, func(heard bool) {
+		w.end(func() {
+			if heard {
+				r.work.Told()
+			} else {
+				r.hangUp(errUnheard)
+			}
+			then()
+		})
+	})
+}
+
+// tellLater is for news that no request waits for, which may be nil.
+func (rt *Router) tellLater(news *session.News) {
+	if news != nil && rt.instance.HasPeers() {
+		rt.cluster.Tell(rt.index, news, nil)
+	}
+}
+
+// Count adds what has happened off the loops.
+func (rt *Router) Count(tallies []replay.Tally) {
+	for _, t := range tallies {
+		rt.countReplay(t)
+	}
+}
+
+// Killed follows a kill that went through another instance.
+func (rt *Router) Killed(kill *command.Kill, by uint64) {
+	rt.listed.Each(func(r *request) { r.mayBeKilled(kill, by) })
+}
