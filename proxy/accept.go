@@ -40,7 +40,7 @@ type arrival struct {
 	settings *config.Listener
 	limits   *config.Limits
 	conn     net.Conn
-	peer     netip.AddrPort
+	forward.Arrival
 }
 
 func (s *socket) accept() {
@@ -70,7 +70,9 @@ func (l *listener) admit(conn net.Conn, loop int) {
 	}
 	// The address is counted before the handshake, or one address could stall in every place.
 	// Behind a balancer it is still to come.
-	late := a.fromBalancer()
+	late, from := a.fromBalancer(), a.Peer.Addr()
+	a.Private = a.settings.TLS != nil || !late && (!from.IsValid() || from.IsLoopback())
+	a.Local = !late && (!from.IsValid() || from == netip.IPv6Loopback() || from == netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 	if !late && !a.identify(a.prepare) {
 		return
 	}
@@ -79,7 +81,7 @@ func (l *listener) admit(conn net.Conn, loop int) {
 		if late {
 			ready = a.prepared(netip.Addr{}) && a.identify(func(time.Duration) error { return nil })
 		} else {
-			ready = a.settings.TLS == nil || a.prepared(a.peer.Addr())
+			ready = a.settings.TLS == nil || a.prepared(a.Peer.Addr())
 		}
 		if ready {
 			a.enroll(loop)
@@ -89,7 +91,7 @@ func (l *listener) admit(conn net.Conn, loop int) {
 
 // identify counts the client toward its address, or else gives up its place and turns it away.
 func (a *arrival) identify(prepare func(time.Duration) error) bool {
-	err := a.proxy.instance.Clients.Identify(a.peer.Addr(), a.limits.MaxClientsPerAddress)
+	err := a.proxy.instance.Clients.Identify(a.Peer.Addr(), a.limits.MaxClientsPerAddress)
 	if err != nil {
 		a.proxy.instance.Clients.Leave(netip.Addr{})
 		a.refuse(err, prepare)
@@ -105,17 +107,17 @@ func (a *arrival) prepared(counted netip.Addr) bool {
 	}
 	a.proxy.instance.Clients.Leave(counted)
 	if !forward.HungUp(err) && a.proxy.instance.Ctx.Err() == nil {
-		a.Log.Warn("closing a client", zap.String("client", cluster.AddressOf(a.peer)), zap.Error(err))
+		a.Log.Warn("closing a client", zap.String("client", cluster.AddressOf(a.Peer)), zap.Error(err))
 	}
 	return false
 }
 
 func (a *arrival) setPeer(peer netip.AddrPort) {
-	a.peer = netip.AddrPortFrom(peer.Addr().Unmap(), peer.Port())
+	a.Peer = netip.AddrPortFrom(peer.Addr().Unmap(), peer.Port())
 }
 
 func (a *arrival) fromBalancer() bool {
-	return slices.ContainsFunc(a.settings.Balancers, func(p netip.Prefix) bool { return p.Contains(a.peer.Addr()) })
+	return slices.ContainsFunc(a.settings.Balancers, func(p netip.Prefix) bool { return p.Contains(a.Peer.Addr()) })
 }
 
 // prepare reads the PROXY header and shakes hands, as the listener requires. It closes the socket if that fails.
@@ -166,6 +168,9 @@ func (a *arrival) secure(ctx context.Context) error {
 		return fmt.Errorf("TLS handshake: %w", err)
 	}
 	a.conn = secured
+	if proved := secured.ConnectionState().PeerCertificates; len(proved) > 0 {
+		a.Certificate = a.cluster.CopyOf(proved[0])
+	}
 	return nil
 }
 
@@ -173,17 +178,17 @@ func (a *arrival) enroll(loop int) {
 	a.proxy.enrolling[loop] <- struct{}{}
 	defer func() { <-a.proxy.enrolling[loop] }()
 	err := a.proxy.instance.Loops[loop].Enroll(transport.Socket{Conn: a.conn}, func(c transport.Conn) transport.Handler {
-		return a.cluster.Routers[loop].(*forward.Router).Serve(c, &a.Listener, a.peer)
+		return a.cluster.Routers[loop].(*forward.Router).Serve(c, &a.Listener, a.Arrival)
 	})
 	if err != nil {
-		a.proxy.instance.Clients.Leave(a.peer.Addr())
+		a.proxy.instance.Clients.Leave(a.Peer.Addr())
 		a.Log.Warn("cannot take on a client", zap.Error(err))
 	}
 }
 
 // refuse answers the client's first message with the cause, once prepare has succeeded.
 func (a *arrival) refuse(cause error, prepare func(time.Duration) error) {
-	a.Log.Warn("refused a client", zap.String("client", cluster.AddressOf(a.peer)), zap.Error(cause))
+	a.Log.Warn("refused a client", zap.String("client", cluster.AddressOf(a.Peer)), zap.Error(cause))
 	a.cluster.RefusedClients.Add(1)
 	select {
 	case a.refusals <- struct{}{}:

@@ -10,7 +10,7 @@ import (
 // descriptorsFor returns how many clients the open-file limit allows if a is one of them.
 func (p *Proxy) descriptorsFor(a *arrival) int {
 	n := p.instance.ShareDescriptors()
-	if !a.fromBalancer() && p.instance.Clients.From(a.peer.Addr()) < openfiles.LastPlaces {
+	if !a.fromBalancer() && p.instance.Clients.From(a.Peer.Addr()) < openfiles.LastPlaces {
 		n += openfiles.LastPlaces
 	}
 	return n

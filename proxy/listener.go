@@ -1,14 +1,14 @@
 package proxy
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
-	"net/netip"
+	"net/url"
 	"os"
-	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -18,7 +18,6 @@ import (
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/netio/transport"
-	"github.com/mongoroute/mongoroute/internal/netio/wire"
 )
 
 // socket is a bound address. A reload can give it to another cluster.
@@ -52,8 +51,8 @@ func (l *listener) open() {
 		l.proxy.instance.Background.Go(l.accept)
 	}
 	if before != l {
+		l.describe()
 		l.Log.Info("listening")
-		l.proxy.instance.Background.Go(l.warnOfLocalhostException)
 	}
 }
 
@@ -87,29 +86,29 @@ func removeStaleSocket(path string) {
 	}
 }
 
-// warnOfLocalhostException speaks up if remote clients would look local to a
-// server. In the other modes they must log in, or are logged in for.
-func (l *listener) warnOfLocalhostException() {
-	v := l.cluster.View()
-	if v.Config.Auth.Mode != config.AuthNone || l.Config.Load().Local() {
-		return
+// describe tells whoever starts the proxy how applications reach this listener, and what their present URI must lose.
+func (l *listener) describe() {
+	v, cfg := l.cluster.View(), l.Config.Load()
+	address := cmp.Or(cfg.Advertise, l.Address)
+	if cfg.Network == "unix" {
+		address = url.QueryEscape(address)
+	} else if _, port, _ := net.SplitHostPort(address); config.IsWildcard(address) {
+		host, _ := os.Hostname() // the port is still worth telling
+		address = net.JoinHostPort(cmp.Or(host, "localhost"), port)
 	}
-	for _, m := range v.Members {
-		if overLoopback(l.proxy.instance.Ctx, m.Address) {
-			l.Log.Warn("remote clients reach this server over loopback, so they get its localhost exception: "+
-				"if it has no users yet, anyone can create the first. Create one, or listen on loopback", zap.String("server", m.Address))
-			return
-		}
+	options, advice := url.Values{}, "applications can use this URI"
+	if v.Config.Auth.KeepsUsers() {
+		advice += ", with their own user and password if they have one"
 	}
-}
-
-func overLoopback(ctx context.Context, address string) bool {
-	if wire.IsSocket(address) || config.IsLoopback(address) {
-		return true
+	if set := l.PresentedSet(v); set != nil {
+		options.Set("replicaSet", set.Name)
+	} else if v.Description.SetName != "" {
+		advice += "; for those that keep replicaSet= in theirs, set --present replicaSet"
 	}
-	ctx, cancel := context.WithTimeout(ctx, cluster.FirstContactWait)
-	defer cancel()
-	host, _, _ := net.SplitHostPort(address)
-	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-	return slices.ContainsFunc(ips, netip.Addr.IsLoopback)
+	if cfg.TLS != nil {
+		options.Set("tls", "true")
+	} else if v.Deployment.Options.TLS.Enabled {
+		advice += "; for those that keep tls=true, set --tls-certificate"
+	}
+	l.Log.Info(advice, zap.String("uri", strings.TrimSuffix("mongodb://"+address+"/?"+options.Encode(), "?")))
 }

@@ -33,7 +33,7 @@ func (p *Proxy) linkPeers(cfg *config.Config) {
 }
 
 func (p *Proxy) describe() peers.State {
-	s := peers.State{Version: version.String(), Draining: p.draining.Load(), Settings: p.instance.Config.Load().Digests()}
+	s := peers.State{Version: version.String(), Draining: p.draining.Load(), Refused: p.refusal() != nil, Settings: p.instance.Config.Load().Digests()}
 	for _, c := range p.clusters() {
 		s.Clusters = append(s.Clusters, c.Describe())
 	}
@@ -52,9 +52,9 @@ func (p *Proxy) takeOver() {
 	}
 }
 
-// hasSuccessor reports whether a peer is up, and not shutting down too.
+// hasSuccessor reports whether a peer is ready, and not shutting down too.
 func (p *Proxy) hasSuccessor() bool {
-	return slices.ContainsFunc(p.instance.Peers.Members(), func(m peers.Member) bool { return m.Err == nil && !m.State.Draining })
+	return slices.ContainsFunc(p.instance.Peers.Members(), func(m peers.Member) bool { return m.Err == nil && !m.State.Draining && !m.State.Refused })
 }
 
 // handOver has a time of its own, since it matters most when the drain has run out of its.

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,10 +9,12 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/preflight"
 )
 
 // Reload applies a changed config, and drops no client but those whose login it
 // ends, or whose listener it removes. Those are drained, as at a shutdown. After an error, nothing has changed.
+// It is an error too if the servers refuse a changed URI or login.
 func (p *Proxy) Reload(settings Config) error {
 	cfg := config.Unseal(settings)
 	if cfg == nil {
@@ -26,10 +29,15 @@ func (p *Proxy) Reload(settings Config) error {
 		return fmt.Errorf("these changes need a restart: %s", strings.Join(keys, ", "))
 	}
 	next, err := p.prepare(cfg)
-	if err == nil {
-		p.apply(next, func() {})
+	if err != nil {
+		return err
 	}
-	return err
+	if err := next.refusal(p.layout.Load()); err != nil {
+		next.abandon()
+		return err
+	}
+	p.apply(next, func() {})
+	return nil
 }
 
 // change is a config that is ready to be applied. No client has seen any of it.
@@ -37,23 +45,58 @@ type change struct {
 	layout
 	cfg   *config.Config
 	moves cluster.Moves
+	tried map[*cluster.Cluster]preflight.Result // for those whose URI or logins are new
 	undo  []func()
+}
+
+func (next *change) abandon() {
+	next.moves.Cancel()
+	for _, undo := range next.undo {
+		undo()
+	}
+}
+
+// try asks the servers about what has changed.
+func (next *change) try() {
+	next.moves.Start() // which also keeps the first clients from being shown default limits
+	for i, c := range next.clusters {
+		cfg, now := &next.cfg.Clusters[i], c.View()
+		if d := next.moves[c]; d != nil || !cfg.Auth.SameLogins(&now.Config.Auth) {
+			next.tried[c] = cmp.Or(d, now.Deployment).Try(cfg)
+		}
+	}
+}
+
+// refusal lets a user be listed before it exists, but not its passwords be changed to ones that fail.
+func (next *change) refusal(old *layout) error {
+	for i, c := range next.clusters {
+		result := next.tried[c]
+		refusal := result.Refusal
+		for _, l := range result.Logins {
+			was, is := c.View().Config.Auth.PasswordsOf(l.User.DB, l.User.User), next.cfg.Clusters[i].Auth.PasswordsOf(l.User.DB, l.User.User)
+			if l.Err != nil && old.cluster(c.Name) != nil && was != nil && !slices.Equal(was, is) {
+				refusal = cmp.Or(refusal, l.Failure())
+			}
+		}
+		if refusal != nil {
+			return fmt.Errorf("the servers of cluster %s refuse the new config: %w", c.Name, refusal)
+		}
+	}
+	return nil
 }
 
 // prepare does all that can fail, and leaves nothing behind if it does.
 func (p *Proxy) prepare(cfg *config.Config) (*change, error) {
-	next := &change{cfg: cfg, moves: cluster.Moves{}}
+	next := &change{cfg: cfg, moves: cluster.Moves{}, tried: map[*cluster.Cluster]preflight.Result{}}
 	err := p.prepareClusters(next)
 	if err == nil {
 		err = p.prepareListeners(next)
 	}
 	if err != nil {
-		next.moves.Cancel()
-		for _, undo := range next.undo {
-			undo()
-		}
+		next.abandon()
 		return nil, err
 	}
+	next.try()
 	return next, nil
 }
 
@@ -108,7 +151,7 @@ func (p *Proxy) prepareListeners(next *change) error {
 
 // apply calls ready before any new listener lets a client in.
 func (p *Proxy) apply(next *change, ready func()) {
-	next.moves.Start() // which keeps the first clients from being shown default limits
+	next.moves.Inherit()
 	p.configure(next.cfg)
 	var listeners []*cluster.Listener
 	for _, l := range next.listeners {
@@ -120,6 +163,9 @@ func (p *Proxy) apply(next *change, ready func()) {
 		if old.cluster(c.Name) != nil {
 			c.Reconfigure(&next.cfg.Clusters[i], next.moves[c])
 		}
+	}
+	for c, result := range next.tried {
+		c.Tried(result)
 	}
 	p.linkPeers(next.cfg)
 	ready()

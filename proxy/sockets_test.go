@@ -52,10 +52,11 @@ func respond(conn net.Conn) {
 	defer conn.Close()
 	self := conn.LocalAddr().String()
 	replies := map[string][]byte{
-		"isMaster":  opmsg.AppendMsg(nil, 0, 0, 0, doc("ok", 1, "ismaster", true, "setName", "rs", "hosts", bson.A{self}, "maxWireVersion", 25, "logicalSessionTimeoutMinutes", 30)),
-		"find":      opmsg.AppendMsg(nil, 0, 0, 0, doc("cursor", doc("id", 0), "served", true, "ok", 1)),
-		"getMore":   opmsg.AppendMsg(nil, 0, 0, 0, doc("cursor", doc("id", int64(7)), "served", true, "ok", 1)),
-		"txnNumber": opmsg.AppendMsg(nil, 0, 0, 0, doc("n", 1, "served", true, "ok", 1)),
+		"isMaster":       opmsg.AppendMsg(nil, 0, 0, 0, doc("ok", 1, "ismaster", true, "setName", "rs", "hosts", bson.A{self}, "maxWireVersion", 25, "logicalSessionTimeoutMinutes", 30)),
+		"getCmdLineOpts": opmsg.AppendMsg(nil, 0, 0, 0, doc("ok", 1)),
+		"find":           opmsg.AppendMsg(nil, 0, 0, 0, doc("cursor", doc("id", 0), "served", true, "ok", 1)),
+		"getMore":        opmsg.AppendMsg(nil, 0, 0, 0, doc("cursor", doc("id", int64(7)), "served", true, "ok", 1)),
+		"txnNumber":      opmsg.AppendMsg(nil, 0, 0, 0, doc("n", 1, "served", true, "ok", 1)),
 	}
 	words := map[string][]byte{}
 	for word := range replies {

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/ops/status"
@@ -13,6 +14,17 @@ type Status = status.Snapshot
 
 // Health returns an error if an event loop has had no turn for 5 s, or the proxy has stopped.
 func (p *Proxy) Health() error { return p.instance.Health() }
+
+// Ready is Health, and also returns an error while a cluster's servers have only ever refused the proxy,
+// as for a wrong password, set name or TLS setting. An outage of the servers is no such error.
+func (p *Proxy) Ready() error { return cmp.Or(p.Health(), p.refusal()) }
+
+func (p *Proxy) refusal() (err error) {
+	for _, c := range p.clusters() {
+		err = cmp.Or(err, c.Ready())
+	}
+	return err
+}
 
 // Status returns a snapshot. It leaves out the counts of a loop that Health complains of.
 func (p *Proxy) Status() *Status {

@@ -1,8 +1,10 @@
 package sdam
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -65,7 +67,27 @@ func (f fields) server() Server {
 		Passives:              f.addresses("passives"),
 		Arbiters:              f.addresses("arbiters"),
 		Tags:                  f.tags(),
+		Extra:                 f.extra(),
 	}
+}
+
+// usualFields are those that a mongod or a mongos may send, beside all that begin with a $.
+var usualFields = strings.Fields(`ok ismaster isWritablePrimary helloOk secondary msg isreplicaset iscryptd info readOnly localTime connectionId
+	topologyVersion operationTime lastWrite lastCommittedOpTime minWireVersion maxWireVersion maxBsonObjectSize maxMessageSizeBytes maxWriteBatchSize
+	logicalSessionTimeoutMinutes compression saslSupportedMechs speculativeAuthenticate serviceId configsvr cwwc isImplicitDefaultMajorityWC
+	setName setVersion electionId me primary hosts passives arbiters tags passive hidden arbiterOnly buildIndexes slaveDelay secondaryDelaySecs`)
+
+func (f fields) extra() bson.Raw {
+	var extra [][]byte
+	for w := bsonwalk.Fields(f.doc); w.Next(); {
+		if !bytes.HasPrefix(w.Key, []byte("$")) && !slices.ContainsFunc(usualFields, w.Is) {
+			extra = append(extra, w.Element())
+		}
+	}
+	if extra == nil {
+		return nil
+	}
+	return bsoncore.BuildDocument(nil, extra...)
 }
 
 // opTimeOf rejects nothing, since the specification leaves an opTime's form to the server.

@@ -126,6 +126,9 @@ type Server struct {
 	Hosts, Passives, Arbiters []string
 	Tags                      map[string]string
 
+	// Extra has the fields of the hello that are none of MongoDB's own, such as a service adds, or is nil.
+	Extra bson.Raw
+
 	Pool PoolState
 }
 

@@ -86,13 +86,17 @@ func fleetCommand(cmd *cobra.Command, several string, act func(ctx context.Conte
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 		defer stop()
 		report, err := act(ctx, all, args)
-		if err == nil {
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), report)
+		if err != nil && !errors.As(err, new(finding)) {
+			return err
 		}
-		return err
+		_, printErr := fmt.Fprintln(cmd.OutOrStdout(), report)
+		return cmp.Or(err, printErr)
 	}
 	return cmd
 }
+
+// finding is bad news in a report, which is printed all the same.
+type finding struct{ error }
 
 func (f adminFlags) fleet() (fleet, error) {
 	all, addresses := fleet{timeout: f.timeout}, strings.Fields(strings.ReplaceAll(f.admin, ",", " "))

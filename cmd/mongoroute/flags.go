@@ -19,6 +19,8 @@ var conflictingFlags = map[string][]string{
 	"config":   {"upstream"},
 	"upstream": {"config"},
 	"listen":   {"config"},
+
+	"present": {"config"}, "advertise": {"config"}, "tls-certificate": {"config"}, "tls-key": {"config"},
 }
 
 func variableFor(flag string) string {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -33,11 +34,11 @@ func listCommand(cmd *cobra.Command, route string, list func(context.Context, *a
 	return adminCommand(cmd, func(ctx context.Context, client *admin.Client, timeout time.Duration, _ []string) (string, error) {
 		var r report
 		data, err := list(ctx, client, timeout, &r)
-		if err != nil || !asJSON {
+		if err != nil && !errors.As(err, new(finding)) || !asJSON {
 			return strings.Trim(r.String(), "\n"), err
 		}
 		var out bytes.Buffer
-		err = json.Indent(&out, bytes.TrimSpace(data), "", "  ")
+		err = cmp.Or(json.Indent(&out, bytes.TrimSpace(data), "", "  "), err)
 		return out.String(), err
 	})
 }

@@ -24,6 +24,9 @@ and both override the config file.`
 const rootExamples = `  # Serve a replica set at mongodb://127.0.0.1:27017
   mongoroute --upstream 'mongodb://a,b,c/?replicaSet=rs0'
 
+  # The same for applications whose URIs keep replicaSet=rs0 and tls=true
+  mongoroute --upstream 'mongodb://a,b,c/?replicaSet=rs0&tls=true' --present replicaSet --tls-certificate proxy.pem
+
   # Serve two mongos routers on a Unix socket
   mongoroute --upstream mongodb://m1,m2 --listen unix:/run/mongoroute.sock
 
@@ -36,7 +39,8 @@ const rootExamples = `  # Serve a replica set at mongodb://127.0.0.1:27017
 
 // rootFlags are the flags of the command that serves.
 type rootFlags struct {
-	upstream, listen, config   string
+	config.Flags
+	config                     string
 	admin, logLevel, logFormat string
 	addressMap, peers          []string
 	learnAddresses, replay     bool
@@ -68,9 +72,13 @@ func newRootCommand() *cobra.Command {
 func (f *rootFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.Var(once(&f.upstream), "upstream", "the deployment's mongodb:// or mongodb+srv:// `URI`")
-	flags.Var(once(&f.listen), "listen", "the `ADDRESS` that clients connect to: host:port or unix:PATH (default "+config.DefaultAddress+")")
-	flags.Var(once(&f.config), "config", "a YAML `FILE`, in place of --upstream and --listen")
+	flags.Var(once(&f.Upstream), "upstream", "the deployment's mongodb:// or mongodb+srv:// `URI`")
+	flags.Var(once(&f.Listen), "listen", "the `ADDRESS` that clients connect to: host:port or unix:PATH (default "+config.DefaultAddress+")")
+	flags.Var(once(&f.Present), "present", "the `KIND` of server that clients see: mongos, or replicaSet for URIs that have replicaSet= (default mongos)")
+	flags.Var(once(&f.Advertise), "advertise", "the `HOST:PORT` that clients are given with --present replicaSet, if that is not the one listened on")
+	flags.Var(once(&f.TLSCertificate), "tls-certificate", "a PEM `FILE` with the certificate to serve TLS with, for URIs that have tls=true")
+	flags.Var(once(&f.TLSKey), "tls-key", "a PEM `FILE` with its key, if that is not in the same file")
+	flags.Var(once(&f.config), "config", "a YAML `FILE`, in place of the flags above")
 	flags.Var(once(&f.admin), "admin", "serve metrics, the status page and steering on `HOST:PORT`; off loopback it needs "+config.AdminTokenVariable)
 	flags.StringSliceVar(&f.peers, "peers", nil, "the admin ports of all instances, this one's too, as `HOST:PORT,HOST:PORT`")
 	flags.BoolVar(&f.replay, "replay", false, "let transactions, cursors and writes to many documents survive a failover")
@@ -83,6 +91,8 @@ func (f *rootFlags) register(cmd *cobra.Command) {
 	for name, values := range map[string][]string{
 		"upstream":   nil,
 		"listen":     nil,
+		"advertise":  nil,
+		"present":    {"mongos", "replicaSet"},
 		"admin":      nil,
 		"log-level":  {"debug", "info", "warn", "error"},
 		"log-format": {"console", "json"},
@@ -149,14 +159,16 @@ func (f *rootFlags) source() (*config.Config, error) {
 
 func (f *rootFlags) read() (*config.Config, error) {
 	switch {
-	case f.config != "" && f.upstream != "":
+	case f.config != "" && f.Upstream != "":
 		return nil, errors.New("--config and --upstream (or their MONGOROUTE_ variables) are both given: keep one, as the file names its own clusters")
-	case f.config != "" && f.listen != "":
+	case f.config != "" && f.Listen != "":
 		return nil, errors.New("--config and --listen (or their MONGOROUTE_ variables) are both given: put the address under listeners in the file")
+	case f.config != "" && f.Flags != config.Flags{}:
+		return nil, errors.New("--config is given with --present, --advertise, --tls-certificate or --tls-key (or their MONGOROUTE_ variables): put those keys under listeners in the file")
 	case f.config != "":
 		return config.Load(f.config)
-	case f.upstream != "":
-		return config.FromFlags(f.upstream, f.listen)
+	case f.Upstream != "":
+		return config.FromFlags(f.Flags)
 	}
 	return nil, errors.New("nothing to route to: give --upstream 'mongodb://host/?replicaSet=rs0' or --config FILE (see --help)")
 }

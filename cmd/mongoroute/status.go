@@ -26,6 +26,9 @@ func newStatusCommand() *cobra.Command {
 	}, "/api/status", func(ctx context.Context, client *admin.Client, timeout time.Duration, r *report) ([]byte, error) {
 		snapshot, data, err := client.Status(ctx, timeout)
 		r.WriteString(renderStatus(snapshot))
+		if i := slices.IndexFunc(snapshot.Clusters, func(c status.Cluster) bool { return c.Rejected }); i >= 0 {
+			err = finding{fmt.Errorf("the servers of cluster %s refuse the proxy", snapshot.Clusters[i].Name)}
+		}
 		return data, err
 	})
 }

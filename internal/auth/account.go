@@ -2,12 +2,12 @@ package auth
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -23,7 +23,27 @@ type Account struct {
 	verifiers    [mechanisms]*verifier
 	turnedOff    [mechanisms]bool // the user has it, but the server does not take it
 	restrictions Restrictions
-	key          *key // the upstream key, if it does not come from the client's proof
+	credential   Credential // logs in upstream, unless a client's proof must bring the key
+	retired      bool       // see Retired
+	// RestrictionsHidden says that the service would not show them.
+	RestrictionsHidden bool
+}
+
+// Name returns the name that the server knows the user by.
+func (a *Account) Name() Name { return a.name }
+
+// Credential returns what has logged in as the user in a trial, or nil if the account comes from a look-up.
+func (a *Account) Credential() Credential { return a.credential }
+
+// Retired returns the same user after a change to a password that is not known.
+func (a *Account) Retired() *Account { return &Account{name: a.name, id: a.id, retired: true} }
+
+// Allows returns an error, for the log, unless one of the servers would let the user in from the client's address.
+func (a *Account) Allows(client netip.Addr, servers []netip.Addr) error {
+	if a.restrictions.allowAny(client, servers) {
+		return nil
+	}
+	return fmt.Errorf("the user's authenticationRestrictions forbid this address on the servers at %v", servers)
 }
 
 // Same reports whether both are the same user with the same password.
@@ -31,7 +51,7 @@ func (a *Account) Same(b *Account) bool {
 	if a == nil || b == nil {
 		return a == b
 	}
-	return a.name == b.name && bytes.Equal(a.id, b.id) && slices.EqualFunc(a.verifiers[:], b.verifiers[:], func(v, w *verifier) bool {
+	return a.name == b.name && a.retired == b.retired && bytes.Equal(a.id, b.id) && slices.EqualFunc(a.verifiers[:], b.verifiers[:], func(v, w *verifier) bool {
 		return v == w || v != nil && w != nil && bytes.Equal(v.storedKey, w.storedKey)
 	})
 }
@@ -73,42 +93,76 @@ func (a *Account) Restrictions() *Restrictions {
 
 // LookUpCommand returns the usersInfo that ParseLookUp reads the reply to.
 func LookUpCommand(name Name, secondaryOK bool) []byte {
-	b := bsoncore.NewDocumentBuilder()
-	b.StartDocument("usersInfo").AppendString("user", name.User).AppendString("db", name.DB).FinishDocument()
-	return onAdmin(b.AppendBoolean("showCredentials", true).AppendBoolean("showAuthenticationRestrictions", true), secondaryOK)
+	return onAdmin(usersInfo(name).AppendBoolean("showCredentials", true), secondaryOK)
 }
 
-// MechanismsCommand returns the hello that TakeMechanisms reads the reply to.
+func usersInfo(name Name) *bsoncore.DocumentBuilder {
+	b := bsoncore.NewDocumentBuilder()
+	b.StartDocument("usersInfo").AppendString("user", name.User).AppendString("db", name.DB).FinishDocument()
+	return b.AppendBoolean("showAuthenticationRestrictions", true)
+}
+
+// MechanismsCommand returns the hello that TakeMechanisms and ParseMechanisms read the reply to.
 func MechanismsCommand(name Name, secondaryOK bool) []byte {
 	return onAdmin(bsoncore.NewDocumentBuilder().AppendInt32("isMaster", 1).AppendString("saslSupportedMechs", name.DB+"."+name.User), secondaryOK)
 }
 
-// TakeMechanisms leaves an account, before it is shared, only the mechanisms that the server offers it.
-func (a *Account) TakeMechanisms(body []byte) error {
-	var reply command.Reply
-	if err := reply.ParseBody(body); err != nil || !reply.OK {
-		return cmp.Or(err, failureOf(&reply))
+// ParseMechanisms returns the kinds of SCRAM that a server offers a user, and whether it knows of the user.
+func ParseMechanisms(body []byte) (names []string, exists bool, err error) {
+	if reply := command.ReplyOf(body); !reply.OK {
+		return nil, false, failureOf(reply)
 	}
 	offered := bsonwalk.Lookup(body, "saslSupportedMechs")
-	for m := range mechanisms {
-		a.turnedOff[m] = offered.Present() && a.verifiers[m] != nil && !slices.Contains(offered.Strings(), m.String())
+	for _, name := range offered.Strings() {
+		if _, isSCRAM := parseMechanism(name); isSCRAM {
+			names = append(names, name)
+		}
 	}
-	return nil
+	return names, offered.Present(), nil
 }
+
+// TakeMechanisms leaves an account, before it is shared, only the mechanisms that the server offers it.
+func (a *Account) TakeMechanisms(body []byte) error {
+	offered, exists, err := ParseMechanisms(body)
+	for m := range mechanisms {
+		a.turnedOff[m] = exists && a.verifiers[m] != nil && !slices.Contains(offered, m.String())
+	}
+	return err
+}
+
+// ErrHidden is the error of a look-up at a service that keeps verifiers to itself.
+var ErrHidden = errors.New("the server does not show the user's credentials, so use auth.mode: users")
+
+// ErrNoViewUser is that of one whose account may not see them.
+var ErrNoViewUser = errors.New("the URI's account lacks the viewUser privilege on the user's database")
 
 // ErrUnreachable is wrapped by the error of a look-up that no server has answered.
 var ErrUnreachable = errors.New("no server can be reached")
 
 func failureOf(reply *command.Reply) error {
-	if reply.Code == command.FailedToSatisfyReadPreference || reply.Code == command.HostUnreachable {
+	switch {
+	case reply.Code == command.FailedToSatisfyReadPreference || reply.Code == command.HostUnreachable:
 		return fmt.Errorf("%w: %s", ErrUnreachable, reply.Message)
+	case reply.Code == command.AuthenticationFailed:
+		return rejection(reply.Message)
 	}
 	return errors.New(string(reply.Message))
 }
 
-// TrialCommand returns a command that does nothing but need a connection, and so a login.
-func TrialCommand(secondaryOK bool) []byte {
-	return onAdmin(bsoncore.NewDocumentBuilder().AppendInt32("ping", 1), secondaryOK)
+// rejection is an ErrRejected that the request path has put into words.
+type rejection string
+
+func (r rejection) Error() string { return string(r) }
+func (rejection) Unwrap() error   { return ErrRejected }
+
+// isWithheld reports whether a server will never answer a question about a user, as opposed to failing now.
+func isWithheld(reply *command.Reply) bool {
+	const failedToParse, notSupported, featureNotSupported, unknownField = 9, 115, 303, 40415
+	switch reply.Code {
+	case command.Unauthorized, command.CommandNotFound, command.BadValue, atlasError, failedToParse, notSupported, featureNotSupported, unknownField:
+		return !reply.LoggedOut()
+	}
+	return false
 }
 
 func onAdmin(b *bsoncore.DocumentBuilder, secondaryOK bool) []byte {
@@ -127,34 +181,42 @@ func ParseLookUp(name Name, body []byte) (*Account, error) {
 	case reply.Code == command.BadValue || reply.Code == command.InvalidNamespace: // no user can have such a name
 		return nil, nil
 	case reply.Code == command.Unauthorized:
-		return nil, errors.New("the URI's account lacks the viewUser privilege on the user's database")
+		return nil, ErrNoViewUser
+	case isWithheld(&reply):
+		return nil, ErrHidden
 	case !reply.OK:
 		return nil, failureOf(&reply)
 	}
-	doc := bsonwalk.Lookup(bsonwalk.Lookup(body, "users").Array(), "0").Document()
+	doc := firstUser(body)
 	if doc == nil {
 		return nil, nil
 	}
 	return parseAccount(name, doc)
 }
 
+func firstUser(body []byte) []byte {
+	return bsonwalk.Lookup(bsonwalk.Lookup(body, "users").Array(), "0").Document()
+}
+
 func parseAccount(name Name, doc []byte) (*Account, error) {
 	if err := bsonwalk.Validate(doc); err != nil {
 		return nil, err
 	}
-	a := &Account{name: name, id: slices.Clone(bsonwalk.Lookup(doc, "userId").Binary())}
+	a := &Account{name: name}
+	a.readUser(doc)
 	credentials := bsonwalk.Lookup(doc, "credentials").Document()
 	if credentials == nil {
-		return nil, errors.New("the server does not show credentials; use auth.mode: users")
+		return nil, ErrHidden
 	}
 	for m := range mechanisms {
 		a.verifiers[m] = parseVerifier(m, bsonwalk.Lookup(credentials, m.String()).Document())
 	}
-	a.restrictions.add(bsonwalk.Lookup(doc, "authenticationRestrictions").Array())
-	for w := bsonwalk.Fields(bsonwalk.Lookup(doc, "inheritedAuthenticationRestrictions").Array()); w.Next(); {
-		a.restrictions.add(w.Array())
-	}
 	return a, nil
+}
+
+func (a *Account) readUser(doc []byte) {
+	a.id = slices.Clone(bsonwalk.Lookup(doc, "userId").Binary())
+	a.restrictions.read(doc)
 }
 
 func parseVerifier(m Mechanism, doc []byte) *verifier {

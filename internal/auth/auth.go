@@ -2,7 +2,7 @@
 // that logs in upstream as that client, and the upstream side of each mechanism.
 //
 // An Account and a Credential may be used from any goroutine. A Conversation
-// belongs to its client's loop. Only Credential.LogIn does I/O. No error holds
+// belongs to its client's loop. Only what takes a wire.Conn does I/O. No error holds
 // a password, a key or a proof.
 package auth
 
@@ -21,6 +21,9 @@ import (
 type Name struct{ DB, User string }
 
 func (n Name) String() string { return n.User + "@" + n.DB }
+
+// External is the database of the users who log in by certificate, or through a directory such as LDAP.
+const External = "$external"
 
 // maxFirstMessage bounds what a client that has proved nothing can put in the
 // cache and the log: its name, with the nonce that comes with it.

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/rand"
 	"encoding/base64"
@@ -26,8 +27,7 @@ func Unsupported(request []byte) *command.Error {
 	if mechanism == nil {
 		mechanism = []byte("MONGODB-CR") // what authenticate means when it names none
 	}
-	return command.Errorf(command.MechanismUnavailable, "the mechanism %.40q is not supported: set authMechanism=SCRAM-SHA-256 "+
-		"or SCRAM-SHA-1 in the client, or give the proxy the account with auth.mode: shared", mechanism)
+	return command.Errorf(command.MechanismUnavailable, "the mechanism %.40q is not supported: the proxy takes SCRAM-SHA-256, SCRAM-SHA-1, MONGODB-X509 and PLAIN", mechanism)
 }
 
 // TurnedOff returns a server's error for a mechanism that its authenticationMechanisms lacks.
@@ -43,6 +43,7 @@ type Conversation struct {
 
 	skipEmptyExchange bool
 	asText            bool   // the latest payload came as base64 text, so its answer goes as that
+	relayed           bool   // its challenge is a server's
 	header            string // of the first message, which the last must repeat
 	nonce             string // empty once a proof has been tried
 	transcript        string // the messages so far, as the proof signs them
@@ -57,7 +58,7 @@ func Start(request, db []byte) (*Conversation, *command.Error) {
 	if !ok {
 		return nil, Unsupported(request)
 	}
-	first, asText := payloadOf(request), hasTextPayload(request)
+	first, asText := PayloadOf(request), hasTextPayload(request)
 	if len(db)+len(first) > maxFirstMessage {
 		return nil, command.Errorf(command.BadValue, "the first SCRAM message is too long: the limit is %d bytes, with the database's name", maxFirstMessage)
 	}
@@ -90,7 +91,8 @@ func (c *Conversation) readFirst(message string) error {
 	return nil
 }
 
-func payloadOf(doc []byte) string {
+// PayloadOf returns the message in a step of a login.
+func PayloadOf(doc []byte) string {
 	payload := bsonwalk.Lookup(doc, "payload")
 	if text := payload.Text(); text != nil {
 		decoded, _ := base64.StdEncoding.AppendDecode(nil, text)
@@ -126,6 +128,21 @@ func (c *Conversation) Challenge(account *Account) [][]byte {
 	return step(false, serverFirst, c.asText)
 }
 
+// First returns the client's first message, until there is a challenge.
+func (c *Conversation) First() string { return c.header + c.transcript }
+
+// Relay is Challenge for one that a server has made of the first message.
+func (c *Conversation) Relay(serverFirst string) [][]byte {
+	nonce, _, _ := strings.Cut(serverFirst, ",")
+	c.relayed, c.nonce = true, strings.TrimPrefix(nonce, "r=")
+	c.transcript += "," + serverFirst
+	c.verifier = mockVerifier(c.Name, c.Mechanism)
+	return step(false, serverFirst, c.asText)
+}
+
+// IsMock reports whether the challenge was made up, for a user who does not exist.
+func (c *Conversation) IsMock() bool { return c.account == nil && !c.relayed }
+
 // Proven reports whether Verify has succeeded, so that only an empty exchange is left.
 func (c *Conversation) Proven() bool { return c.serverFinal != "" }
 
@@ -133,7 +150,10 @@ func (c *Conversation) Proven() bool { return c.serverFinal != "" }
 // and that one of the servers would allow the client's address. It returns what
 // logs in upstream as this user. The error is for the log only.
 func (c *Conversation) Verify(request []byte, now *Account, client netip.Addr, servers ...netip.Addr) (Credential, error) {
-	clientKey, right := c.recoverKey(payloadOf(request))
+	if c.relayed && now != nil {
+		c.account, c.verifier = now, cmp.Or(now.verifiers[c.Mechanism], c.verifier)
+	}
+	clientKey, right := c.recoverKey(PayloadOf(request))
 	c.asText = hasTextPayload(request)
 	switch {
 	case now == nil:
@@ -144,12 +164,13 @@ func (c *Conversation) Verify(request []byte, now *Account, client netip.Addr, s
 		return nil, fmt.Errorf("the user has no %v credentials", c.Mechanism)
 	case !right:
 		return nil, errors.New("the password is wrong")
-	case !now.restrictions.allowAny(client, servers):
-		return nil, fmt.Errorf("the user's authenticationRestrictions forbid this address on the servers at %v", servers)
+	}
+	if err := now.Allows(client, servers); err != nil {
+		return nil, err
 	}
 	c.serverFinal = c.verifier.signature(c.Mechanism, c.transcript)
-	if now.key != nil {
-		return now.key, nil
+	if now.credential != nil {
+		return now.credential, nil
 	}
 	return &key{c.Name, c.Mechanism, *c.verifier, clientKey}, nil
 }
@@ -175,5 +196,5 @@ func (c *Conversation) Accept() (body []byte, done bool) {
 	return command.Success(step(c.skipEmptyExchange, c.serverFinal, c.asText)...), c.skipEmptyExchange
 }
 
-// Done returns the answer to the empty exchange that older clients end with.
+// Done returns the answer to a login's last message: PLAIN's only one, or the empty one that older clients end SCRAM with.
 func Done(request []byte) []byte { return command.Success(step(true, "", hasTextPayload(request))...) }

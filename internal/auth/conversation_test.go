@@ -52,7 +52,7 @@ func prove(t *testing.T, password string, account *Account) (c *Conversation, pr
 	if refusal != nil {
 		t.Fatal(refusal)
 	}
-	return c, must(client.Step(payloadOf(bsoncore.BuildDocumentFromElements(nil, c.Challenge(account)...))))
+	return c, must(client.Step(PayloadOf(bsoncore.BuildDocumentFromElements(nil, c.Challenge(account)...))))
 }
 
 // The conversations are those of RFC 7677 and of MongoDB's authentication specification.
@@ -87,7 +87,7 @@ func TestPasswordsArePreparedBeforeTheyAreHashed(t *testing.T) {
 	if err == nil || strings.Contains(err.Error(), "hunter") {
 		t.Errorf("got %v, want an error without the password", err)
 	}
-	if got := (&Account{verifiers: NewListed(ann, "hunter\u0007").verifiers}).Mechanisms(); !slices.Equal(got, []string{"SCRAM-SHA-1"}) {
+	if got := AccountWith(ann, "hunter\u0007").Mechanisms(); !slices.Equal(got, []string{"SCRAM-SHA-1"}) {
 		t.Errorf("such a listed user is offered %v", got)
 	}
 }

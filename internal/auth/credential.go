@@ -13,6 +13,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"github.com/mongoroute/mongoroute/internal/config/uri"
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
@@ -20,6 +21,9 @@ import (
 
 // ErrRejected is wrapped by the error of a login that the server will not accept.
 var ErrRejected = errors.New("the server rejected the login")
+
+// ErrTurnedOff is the ErrRejected of a mechanism that the server does not take.
+var ErrTurnedOff = fmt.Errorf("%w", ErrRejected)
 
 // Credential logs in to a server.
 type Credential interface {
@@ -31,11 +35,25 @@ type Credential interface {
 
 var errInterrupted = errors.New("the server's state changed during the login")
 
-// LogIn is credential's LogIn, but believes a rejection only from a server that
-// is as it was at the handshake. One whose check is interrupted, as by a
-// shutdown or a rollback, gives the same answer as for a wrong password.
+// FromURI returns the credential of a URI's account, or nil.
+func FromURI(o *uri.Options) Credential {
+	switch {
+	case !o.HasAccount():
+		return nil
+	case o.AuthMechanism == uri.X509:
+		return Certificate{Subject: o.Username}
+	}
+	return NewPassword(Name{DB: o.AuthSource, User: o.Username}, o.Password, o.AuthMechanism)
+}
+
+// LogIn is credential's LogIn, with a rejection confirmed.
 func LogIn(ctx context.Context, conn *wire.Conn, credential Credential, hello []byte) error {
-	err := credential.LogIn(ctx, conn, hello)
+	return confirm(ctx, conn, hello, credential.LogIn(ctx, conn, hello))
+}
+
+// confirm believes a rejection only from a server that is as it was at the handshake. One whose
+// check is interrupted, as by a shutdown or a rollback, gives the same answer as for a wrong password.
+func confirm(ctx context.Context, conn *wire.Conn, hello []byte, err error) error {
 	if !errors.Is(err, ErrRejected) {
 		return err
 	}
@@ -51,22 +69,6 @@ func LogIn(ctx context.Context, conn *wire.Conn, credential Credential, hello []
 	return err
 }
 
-// Certificate is MONGODB-X509, by the connection's client certificate.
-type Certificate struct{ Subject string }
-
-// HelloFields returns none.
-func (Certificate) HelloFields() []bsoncore.Element { return nil }
-
-// LogIn logs in as the certificate's subject.
-func (c Certificate) LogIn(ctx context.Context, conn *wire.Conn, _ []byte) error {
-	b := bsoncore.NewDocumentBuilder().AppendInt32("authenticate", 1).AppendString("mechanism", "MONGODB-X509")
-	if c.Subject != "" {
-		b.AppendString("user", c.Subject)
-	}
-	_, err := run(ctx, conn, b.AppendString("$db", "$external").Build())
-	return err
-}
-
 const (
 	userNotFound command.Code = 11
 	atlasError   command.Code = 8000 // what Atlas's shared tiers answer to a wrong password
@@ -79,7 +81,9 @@ func run(ctx context.Context, conn *wire.Conn, request []byte) ([]byte, error) {
 	}
 	if refusal, ok := errors.AsType[*wire.CommandError](err); ok {
 		switch command.Code(refusal.Code) {
-		case command.AuthenticationFailed, command.MechanismUnavailable, command.BadValue, userNotFound, atlasError:
+		case command.MechanismUnavailable:
+			return nil, fmt.Errorf("%w: %s", ErrTurnedOff, refusal.Message)
+		case command.AuthenticationFailed, command.BadValue, userNotFound, atlasError:
 			return nil, fmt.Errorf("%w: %s", ErrRejected, refusal.Message)
 		}
 	}
@@ -119,13 +123,11 @@ var nameEscapes = strings.NewReplacer("=", "=3D", ",", "=2C")
 func logIn(ctx context.Context, conn *wire.Conn, name Name, m Mechanism, keyFor func(salt []byte, iterations int) (*key, error)) (*key, error) {
 	nonce := rand.Text()
 	bare := "n=" + nameEscapes.Replace(name.User) + ",r=" + nonce
-	start := bsoncore.NewDocumentBuilder().AppendInt32("saslStart", 1).AppendString("mechanism", m.String())
-	start.StartDocument("options").AppendBoolean("skipEmptyExchange", true).FinishDocument()
-	reply, err := run(ctx, conn, start.AppendBinary("payload", 0, []byte("n,,"+bare)).AppendString("$db", name.DB).Build())
+	reply, err := run(ctx, conn, opening(m.String(), name.DB, "n,,"+bare))
 	if err != nil {
 		return nil, err
 	}
-	serverFirst := payloadOf(reply)
+	serverFirst := PayloadOf(reply)
 	challenge, err := parseChallenge(serverFirst, nonce)
 	if err != nil {
 		return nil, err
@@ -141,13 +143,24 @@ func logIn(ctx context.Context, conn *wire.Conn, name Name, m Mechanism, keyFor 
 	if err != nil {
 		return nil, err
 	}
-	if !hmac.Equal([]byte(payloadOf(reply)), []byte(k.signature(m, transcript))) {
+	if !hmac.Equal([]byte(PayloadOf(reply)), []byte(k.signature(m, transcript))) {
 		return nil, errors.New("the server could not prove that it knows the password")
 	}
-	if !bsonwalk.Lookup(reply, "done").True() { // before MongoDB 4.4
-		_, err = run(ctx, conn, continuation(reply, name.DB, ""))
+	return k, conclude(ctx, conn, reply, name.DB)
+}
+
+func opening(mechanism, db, payload string) []byte {
+	b := bsoncore.NewDocumentBuilder().AppendInt32("saslStart", 1).AppendString("mechanism", mechanism)
+	b.StartDocument("options").AppendBoolean("skipEmptyExchange", true).FinishDocument()
+	return b.AppendBinary("payload", 0, []byte(payload)).AppendString("$db", db).Build()
+}
+
+// conclude sends the empty message that servers want before MongoDB 4.4.
+func conclude(ctx context.Context, conn *wire.Conn, reply []byte, db string) (err error) {
+	if !bsonwalk.Lookup(reply, "done").True() {
+		_, err = run(ctx, conn, continuation(reply, db, ""))
 	}
-	return k, err
+	return err
 }
 
 func continuation(reply []byte, db, payload string) []byte {

@@ -40,7 +40,7 @@ func againstChanging(t *testing.T, credential Credential, answer func(message st
 			reply := encode("ok", 0, "code", 18, "errmsg", "Authentication failed.")
 			if body := must(opmsg.ParseMsg(request)).Body; bsonwalk.Lookup(body, "isMaster").Present() {
 				reply = later
-			} else if message, err := server.Step(payloadOf(body)); err == nil {
+			} else if message, err := server.Step(PayloadOf(body)); err == nil {
 				reply = answer(message)
 			}
 			if reply == nil {

@@ -32,7 +32,7 @@ func (s *scriptedServer) Read(b []byte) (int, error) { return s.replies.Read(b) 
 
 func (s *scriptedServer) Write(message []byte) (int, error) {
 	if len(s.script) > 0 {
-		payload := withNonce(s.script[0], payloadOf(must(opmsg.ParseMsg(message)).Body))
+		payload := withNonce(s.script[0], PayloadOf(must(opmsg.ParseMsg(message)).Body))
 		s.replies.Write(opmsg.AppendMsg(nil, 0, must(opmsg.ParseHeader(message)).RequestID, 0, encode("ok", 1, "done", true, "payload", payload)))
 		s.script = s.script[1:]
 	}
@@ -58,7 +58,7 @@ func FuzzSCRAM(f *testing.F) {
 				break
 			}
 			challenge := bsoncore.BuildDocumentFromElements(nil, c.Challenge(account)...)
-			if _, err := c.Verify(encode("payload", withNonce(second, payloadOf(challenge))), account, loopback); err == nil || bsonwalk.Validate(challenge) != nil {
+			if _, err := c.Verify(encode("payload", withNonce(second, PayloadOf(challenge))), account, loopback); err == nil || bsonwalk.Validate(challenge) != nil {
 				t.Fatal("a client logged in with no password, or got a damaged challenge")
 			}
 		}

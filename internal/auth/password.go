@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/xdg-go/stringprep"
@@ -14,7 +15,6 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
-	"github.com/mongoroute/mongoroute/internal/protocol/command"
 )
 
 // Password is the Credential of an account whose password the proxy has been given.
@@ -60,8 +60,13 @@ func (p *Password) choose(hello []byte) Mechanism {
 	return SHA1
 }
 
+// asInUnicode32 covers the six characters that the library prepares otherwise than servers do. It keeps the
+// first, which SASLprep drops, and normalises the others by a later Unicode, which has corrected them.
+var asInUnicode32 = strings.NewReplacer("\u1806", "", "\U0002F868", "\U0002136A", "\U0002F874", "\u5F33",
+	"\U0002F91F", "\u43AB", "\U0002F95F", "\u7AAE", "\U0002F9BF", "\u4D57")
+
 func (p *Password) derive(m Mechanism, salt []byte, iterations int) (*key, error) {
-	prepared, err := stringprep.SASLprep.Prepare(p.secret)
+	prepared, err := stringprep.SASLprep.Prepare(asInUnicode32.Replace(p.secret))
 	if m == SHA1 {
 		digest := md5.Sum([]byte(p.name.User + ":mongo:" + p.secret))
 		prepared = hex.EncodeToString(digest[:])
@@ -74,41 +79,4 @@ func (p *Password) derive(m Mechanism, salt []byte, iterations int) (*key, error
 	}
 	clientKey := m.mac(salted, "Client Key")
 	return &key{p.name, m, verifier{salt, iterations, m.sum(clientKey), m.mac(salted, "Server Key")}, clientKey}, nil
-}
-
-// Listed is a user from the config file. Clients are checked against its
-// password, and a trial login upstream takes the place of a look-up.
-type Listed struct {
-	*Password
-	verifiers [mechanisms]*verifier
-}
-
-// NewListed takes some milliseconds.
-func NewListed(name Name, secret string) *Listed {
-	l := &Listed{Password: NewPassword(name, secret, "")}
-	for m := range mechanisms {
-		if k, err := l.derive(m, ownSalt(name, m), traits[m].iterations); err == nil {
-			l.verifiers[m] = &k.verifier
-		}
-	}
-	return l
-}
-
-// Account returns an account that clients can prove themselves against, with no trial upstream.
-func (l *Listed) Account() *Account { return &Account{name: l.name, verifiers: l.verifiers} }
-
-// ParseTrial reads the reply to a TrialCommand that was run with l as its credential.
-// The server's salt stands in for the userId: it too is new for a user who is made again.
-func (l *Listed) ParseTrial(body []byte) (*Account, error) {
-	var reply command.Reply
-	k := l.accepted.Load()
-	switch err := reply.ParseBody(body); {
-	case err != nil:
-		return nil, err
-	case reply.Code == command.AuthenticationFailed:
-		return nil, nil
-	case !reply.OK || k == nil:
-		return nil, failureOf(&reply)
-	}
-	return &Account{name: l.name, id: k.salt, verifiers: l.verifiers, key: k}, nil
 }

@@ -47,6 +47,20 @@ func (a addressRanges) contain(address netip.Addr) bool {
 	return a.absent || slices.ContainsFunc(a.prefixes, func(p netip.Prefix) bool { return p.Contains(address) })
 }
 
+// read takes what usersInfo says of a user, or rolesInfo of a role.
+func (r *Restrictions) read(doc []byte) {
+	for _, key := range []string{"authenticationRestrictions", "inheritedAuthenticationRestrictions"} {
+		value := bsonwalk.Lookup(doc, key).Array()
+		if bsonwalk.Lookup(value, "0").Array() == nil { // only a user's own is a single list
+			r.add(value)
+			continue
+		}
+		for lists := bsonwalk.Fields(value); lists.Next(); {
+			r.add(lists.Array())
+		}
+	}
+}
+
 // add takes one user's or role's list. An entry or a range that cannot be read matches no address.
 func (r *Restrictions) add(array []byte) {
 	var list []restriction

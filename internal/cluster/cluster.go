@@ -72,6 +72,7 @@ type Cluster struct {
 	Activity                activity.Recorder
 
 	transactionCheck transactionCheck
+	readiness        readiness
 
 	mu   sync.Mutex // held while a view is made
 	view atomic.Pointer[View]
@@ -193,7 +194,11 @@ func (c *Cluster) publish(e sdam.Event) {
 }
 
 func (c *Cluster) logEvent(e sdam.Event) {
+	level := zap.InfoLevel
+	if topolog.IsWarning(e) {
+		level = zap.WarnLevel
+	}
 	if line, ok := topolog.Line(e); ok && c.Ctx.Err() == nil {
-		c.Log.Info(line)
+		c.Log.Log(level, line)
 	}
 }

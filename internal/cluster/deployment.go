@@ -15,6 +15,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/config/uri"
 	"github.com/mongoroute/mongoroute/internal/netio/dial"
 	"github.com/mongoroute/mongoroute/internal/netio/transport"
+	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/protocol/hello"
 	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/sdam"
@@ -29,12 +30,14 @@ type Topology interface {
 }
 
 // Network is the blocking work of a deployment, which a simulation replaces.
-// No method blocks its caller.
+// Only Open blocks its caller.
 type Network interface {
 	// Watch calls changed after each new snapshot, until ctx ends.
 	Watch(ctx context.Context, changed func())
 	// Connect dials, shakes hands and logs in, and tells discovery how that went.
 	Connect(ctx context.Context, d Dial)
+	// Open is Connect with no login, for a goroutine. It also returns the reply to the handshake.
+	Open(ctx context.Context, address string, generation uint64) (*wire.Conn, []byte, error)
 	// Probe says, once, whether a server answers on a new connection before ctx ends.
 	Probe(ctx context.Context, address string, done func(error))
 }
@@ -43,11 +46,19 @@ type Network interface {
 type Dial struct {
 	Loop       transport.Loop
 	Address    string
-	Name       string                                                    // by which the server's operations on it can be found, or empty
-	Credential auth.Credential                                           // nil for no login
-	Generation uint64                                                    // of the server's pool
-	Connected  func(conn transport.Conn, hello []byte) transport.Handler // hello is the server's reply
+	Name       string          // by which the server's operations on it can be found, or empty
+	Credential auth.Credential // nil for no login
+	Generation uint64          // of the server's pool
+	// AsksAccess has Connected's Greeting say whether the server demands logins.
+	AsksAccess bool
+	Connected  func(transport.Conn, Greeting) transport.Handler
 	Failed     func(error)
+}
+
+// Greeting is what a new connection has found out.
+type Greeting struct {
+	Hello        []byte // the server's reply
+	DemandsLogin bool
 }
 
 // Deployment is the servers behind one URI, and what the proxy keeps about them.
@@ -104,7 +115,7 @@ func (c *Cluster) Discover(cfg *config.Cluster) (*Deployment, error) {
 	for _, warning := range options.Warnings() {
 		c.Log.Warn(warning.Text, zap.String("options", warning.Options))
 	}
-	network := &sockets{c, options, live, book}
+	network := &sockets{cluster: c, options: options, topology: live, book: book}
 	d := c.NewDeployment(options, live, network)
 	d.logEvents = func() func() { return live.Subscribe(c.logEvent) }
 	c.Instance.Background.Go(func() { network.watchForRebuild(d) })
@@ -114,7 +125,7 @@ func (c *Cluster) Discover(cfg *config.Cluster) (*Deployment, error) {
 
 // NewDeployment returns a deployment that has not started.
 func (c *Cluster) NewDeployment(options *uri.Options, t Topology, n Network) *Deployment {
-	d := &Deployment{cluster: c, Options: options, account: accountOf(options), Topology: t, Network: n, Memory: newMemory()}
+	d := &Deployment{cluster: c, Options: options, account: auth.FromURI(options), Topology: t, Network: n, Memory: newMemory()}
 	d.logEvents = func() func() { return func() {} }
 	d.accountLabel = auth.Name{DB: options.AuthSource, User: options.Username}.String()
 	d.sharedAccount = sharedAccountOf(options, &c.View().Config.Auth)
@@ -124,6 +135,11 @@ func (c *Cluster) NewDeployment(options *uri.Options, t Topology, n Network) *De
 
 // SameServers reports whether two deployments are one cluster under two URIs. Only those share their Memory.
 func (d *Deployment) SameServers(other *Deployment) bool { return d.Memory == other.Memory }
+
+// whileConnecting bounds a step of a new connection.
+func (d *Deployment) whileConnecting(ctx context.Context) (context.Context, context.CancelFunc) {
+	return connectContext(ctx, d.Options)
+}
 
 func (d *Deployment) start() { d.Network.Watch(d.Ctx, d.changed) }
 

@@ -14,7 +14,7 @@ import (
 const lookupSettings = `auth: {mode: lookup, passwordGrace: 1h, idleTimeout: 1m}, uri: "mongodb://proxy:pw@a:1/?replicaSet=rs"`
 
 var (
-	ann         = auth.Name{DB: "admin", User: "ann"}
+	ann         = Login{Name: auth.Name{DB: "admin", User: "ann"}}
 	noUser      = bson.M{"ok": 1, "users": bson.A{}}
 	unreachable = bson.M{"ok": 0, "code": 6, "errmsg": "down"}
 )
@@ -22,7 +22,7 @@ var (
 // userInfo is a server's record of ann. One that is dropped and made again has another id.
 func userInfo(id, password byte) bson.M {
 	key := base64.StdEncoding.EncodeToString(bytes.Repeat([]byte{password}, 32))
-	return bson.M{"ok": 1, "users": bson.A{bson.M{"user": ann.User, "db": ann.DB, "userId": lsid(id)["id"],
+	return bson.M{"ok": 1, "users": bson.A{bson.M{"user": ann.Name.User, "db": ann.Name.DB, "userId": lsid(id)["id"],
 		"credentials": bson.M{"SCRAM-SHA-256": bson.M{"iterationCount": 15000, "salt": key, "storedKey": key, "serverKey": key}}}}}
 }
 
@@ -75,7 +75,7 @@ func TestLoginsShareALookUpUnlessItMayHaveMissedAChange(t *testing.T) {
 		first, second := r.lookUp(0), r.lookUp(1)
 		r.answerLookUp(userInfo(1, 1))
 		r.wantNoCall()
-		if a, b := r.onlyRecord(first), r.onlyRecord(second); a.Account == nil || a != b {
+		if a, b := r.onlyRecord(first), r.onlyRecord(second); a.Account == nil || a.Account != b.Account {
 			r.Errorf("they got %+v and %+v", a, b)
 		}
 	})
@@ -91,7 +91,7 @@ func TestLoginsShareALookUpUnlessItMayHaveMissedAChange(t *testing.T) {
 	})
 	scenario(t, "and the outdated answer is not kept", lookupSettings, func(r *rig) {
 		r.lookUp(0)
-		r.Directory.InvalidateAll()
+		r.Directory.InvalidateAll(false)
 		r.answerLookUp(userInfo(1, 1))
 		r.lookUp(0)
 		r.onlyCall("usersInfo")
@@ -248,7 +248,7 @@ func TestASweepKeepsTheRecordsThatLoginsStillNeed(t *testing.T) {
 				r.answerLookUp(test.reply)
 			}
 			r.sweepAfter(test.after)
-			if kept := r.Directory.entries[ann] != nil; kept != test.kept {
+			if kept := r.Directory.entries[ann.key()] != nil; kept != test.kept {
 				r.Errorf("kept: %v", kept)
 			}
 		})

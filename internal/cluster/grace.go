@@ -7,7 +7,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mongoroute/mongoroute/internal/auth"
-	"github.com/mongoroute/mongoroute/internal/config"
 )
 
 // This file lets clients that are logged in outlast a change of their password, as they do on a
@@ -26,10 +25,10 @@ func (p *passwords) number() uint16 { return p.ended + uint16(len(p.changes)) }
 // beginGrace reports false if the user's clients must go at once.
 func (d *Directory) beginGrace(e *entry, next *auth.Account, now time.Duration) bool {
 	cfg := &d.cluster.View().Config.Auth
-	if cfg.Mode != config.AuthLookup || cfg.PasswordGrace == 0 || !e.current.SameUser(next) || e.number() == math.MaxUint16-1 {
+	if cfg.PasswordGrace == 0 || !e.current.SameUser(next) || e.number() == math.MaxUint16-1 {
 		return false
 	}
-	d.cluster.Log.Info("a user's password has changed; its clients may stay for auth.passwordGrace", zap.Stringer("user", e.user.Name))
+	d.cluster.Log.Info("a user's password has changed, or its login is refused now; its clients may stay for auth.passwordGrace", zap.Stringer("user", e.user.Name))
 	e.current, e.changes = next, append(e.changes, now)
 	e.user.key.Store(&key{e.user.key.Load().Credential, true})
 	return true

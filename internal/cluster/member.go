@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"sync/atomic"
+
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/config/uri"
 	"github.com/mongoroute/mongoroute/internal/pool"
@@ -14,8 +16,16 @@ type Member struct {
 	Deployment *Deployment
 	Pool       *pool.Member
 	Progress   reads.Progress
+	// Access is what the latest connection with no login has found, or nil.
+	Access atomic.Pointer[Access]
 
 	advertised hello.Limits // what it last said while it bore data; guarded by Cluster.mu
+}
+
+// Access says whether a server demands logins. It holds until the server's pool is cleared, as by a restart.
+type Access struct {
+	Generation   uint64
+	DemandsLogin bool
 }
 
 func newMember(d *Deployment, address string) *Member {

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"sync/atomic"
+
 	"github.com/mongoroute/mongoroute/internal/reads"
 	"github.com/mongoroute/mongoroute/internal/replay"
 	"github.com/mongoroute/mongoroute/internal/route"
@@ -13,6 +15,8 @@ type Memory struct {
 	Latest    route.Latest
 	Terms     replay.Terms
 	Sightings reads.History // belongs to the first loop
+	// RefusesNumbers is set once the service has said that it has no retryable writes.
+	RefusesNumbers atomic.Bool
 }
 
 func newMemory() *Memory { return &Memory{Sessions: session.NewTables()} }

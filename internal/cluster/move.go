@@ -24,8 +24,7 @@ func (moves Moves) Cancel() {
 	}
 }
 
-// Start gives each deployment a moment to find its servers before any request
-// needs them, and decides what it takes over from the one before.
+// Start gives each deployment a moment to find its servers before any request needs them.
 func (moves Moves) Start() {
 	for c, d := range moves {
 		if c.View().Deployment == nil {
@@ -35,8 +34,14 @@ func (moves Moves) Start() {
 		}
 	}
 	deadline := time.Now().Add(FirstContactWait)
-	for c, d := range moves {
+	for _, d := range moves {
 		d.AwaitFirstContact(deadline)
+	}
+}
+
+// Inherit decides what each takes over from the one before.
+func (moves Moves) Inherit() {
+	for c, d := range moves {
 		if old := c.View(); old.Deployment == d {
 			c.Refresh()
 		} else if overlap(old.Description, d.Topology.Description()) && !old.HasOnlyStalePrimary() {
@@ -78,8 +83,10 @@ func overlap(now, next *sdam.Description) bool {
 // Reconfigure applies a cluster's settings, and moves it to next, which has
 // been started, unless that is nil.
 func (c *Cluster) Reconfigure(cfg *config.Cluster, next *Deployment) {
-	old := c.View().Deployment
-	c.Directory.list(&cfg.Auth)
+	old, sameLogins := c.View().Deployment, cfg.Auth.SameLogins(&c.View().Config.Auth)
+	if !sameLogins {
+		c.Directory.list(&cfg.Auth)
+	}
 	c.change(func(v *View) {
 		v.Config, v.Rules = cfg, rules.NewSet(cfg.Rules, v.Rules)
 		if next != nil {
@@ -96,8 +103,8 @@ func (c *Cluster) Reconfigure(cfg *config.Cluster, next *Deployment) {
 			zap.Stringer("topology", next.Topology.Description()))
 		c.Instance.Background.Go(func() { c.drain(old) })
 	}
-	if next != nil || cfg.Auth.Mode == config.AuthUsers {
-		c.recheckUsers()
+	if next != nil || !sameLogins {
+		c.recheckUsers(next != nil && !next.SameServers(old))
 	}
 }
 
@@ -118,8 +125,8 @@ const recheckWait = 10 * time.Second
 
 // recheckUsers closes the clients whose logins no longer hold. It waits for the
 // verdicts, so that a resume sends no request with a key that has been revoked.
-func (c *Cluster) recheckUsers() {
-	names := c.Directory.InvalidateAll()
+func (c *Cluster) recheckUsers(moved bool) {
+	names := c.Directory.InvalidateAll(moved)
 	var checked atomic.Int64
 	c.post(0, func(Router) {
 		for _, name := range names {

@@ -3,7 +3,11 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"sync"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/awake"
@@ -21,6 +25,7 @@ type sockets struct {
 	options  *uri.Options
 	topology *sdam.Topology
 	book     *dial.AddressBook
+	access   sync.Map // by address, the latest accessControl
 }
 
 func (s *sockets) Watch(ctx context.Context, changed func()) {
@@ -43,9 +48,9 @@ func (s *sockets) Watch(ctx context.Context, changed func()) {
 func (s *sockets) Connect(ctx context.Context, d Dial) {
 	go func() {
 		h := handshake{Dial: d}
-		conn, err := s.establish(ctx, &h)
+		socket, err := s.establish(ctx, &h)
 		if err == nil {
-			err = d.Loop.Enroll(transport.Socket{Conn: conn, Server: true}, func(c transport.Conn) transport.Handler { return d.Connected(c, h.reply) })
+			err = d.Loop.Enroll(transport.Socket{Conn: socket, Server: true}, func(c transport.Conn) transport.Handler { return d.Connected(c, h.Greeting) })
 		}
 		if err != nil {
 			d.Loop.Post(func() { d.Failed(err) })
@@ -53,29 +58,46 @@ func (s *sockets) Connect(ctx context.Context, d Dial) {
 	}()
 }
 
+func (s *sockets) Open(ctx context.Context, address string, generation uint64) (*wire.Conn, []byte, error) {
+	h := handshake{Dial: Dial{Address: address, Generation: generation}}
+	_, err := s.establish(ctx, &h)
+	if err != nil {
+		return nil, nil, err
+	}
+	return h.conn, h.Hello, nil
+}
+
 // handshake is how far a Dial has come.
 type handshake struct {
 	Dial
+	Greeting
+	conn  *wire.Conn
 	phase sdam.Phase
-	reply []byte // to hello
+}
+
+func connectContext(ctx context.Context, o *uri.Options) (context.Context, context.CancelFunc) {
+	if o.ConnectTimeout > 0 {
+		return awake.WithTimeout(ctx, o.ConnectTimeout)
+	}
+	return context.WithCancel(ctx)
 }
 
 // establish dials and shakes hands, and tells discovery how that went.
 func (s *sockets) establish(parent context.Context, h *handshake) (net.Conn, error) {
-	ctx := parent
-	if s.options.ConnectTimeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = awake.WithTimeout(parent, s.options.ConnectTimeout)
-		defer cancel()
-	}
+	ctx, cancel := connectContext(parent, s.options)
+	defer cancel()
 	h.phase = sdam.Connecting
-	conn, err := awake.Dial(ctx, func() (*dial.Conn, error) { return dial.Server(ctx, s.options, h.Address) })
+	options := dial.Presenting(s.options, auth.PairOf(h.Credential))
+	conn, err := awake.Dial(ctx, func() (*dial.Conn, error) { return dial.Server(ctx, options, h.Address) })
 	if err == nil {
 		err = s.shakeHands(ctx, conn, h)
 		if err == nil {
 			return conn.Conn, nil
 		}
 		_ = conn.Close()
+	}
+	if dial.RefusesCertificate(ctx, options, h.Address, err) {
+		err = fmt.Errorf("%w: %w", auth.ErrRejected, err)
 	}
 	// One user's failed login says nothing about the server, and nor does a bug here.
 	if parent.Err() == nil && !errors.Is(err, auth.ErrRejected) && !errors.Is(err, panics.Err) {
@@ -111,11 +133,35 @@ func (s *sockets) shakeHands(ctx context.Context, socket *dial.Conn, h *handshak
 		return err
 	}
 	s.topology.ReportHandshake(h.Address, h.Generation, []byte(reply))
-	h.reply, h.phase = reply, sdam.Authenticating
-	if credential == nil {
+	h.conn, h.Hello, h.phase = conn, reply, sdam.Authenticating
+	switch {
+	case credential != nil:
+		return auth.LogIn(ctx, conn, credential, reply)
+	case h.AsksAccess:
+		return s.askAccess(ctx, h)
+	}
+	return nil
+}
+
+// accessControl is fixed for the life of a server's process.
+type accessControl struct {
+	process bson.ObjectID
+	on      bool
+}
+
+// askAccess asks on each connection before MongoDB 4.4, whose hello does not show a restart.
+func (s *sockets) askAccess(ctx context.Context, h *handshake) (err error) {
+	version := sdam.ParseHello(h.Address, h.Hello).TopologyVersion
+	stored, _ := s.access.Load(h.Address)
+	if known, ok := stored.(accessControl); ok && version != nil && known.process == version.ProcessID {
+		h.DemandsLogin = known.on
 		return nil
 	}
-	return auth.LogIn(ctx, conn, credential, reply)
+	h.DemandsLogin, err = auth.DemandsLogin(ctx, h.conn)
+	if err == nil && version != nil {
+		s.access.Store(h.Address, accessControl{version.ProcessID, h.DemandsLogin})
+	}
+	return err
 }
 
 // Probe counts any reply as an answer, even an error.

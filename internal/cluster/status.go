@@ -42,6 +42,9 @@ func (c *Cluster) Status(now time.Time) status.Cluster {
 	} else if !slices.ContainsFunc(v.Discovered.Servers, func(s sdam.Server) bool { return s.Type.Known() || s.Err != nil }) {
 		s.Problem = v.Deployment.reseededFor
 	}
+	if refusal := c.Refusal(); refusal != nil {
+		s.Rejected, s.Problem = true, cmp.Or(s.Problem, refusal.Error())
+	}
 	for i := range s.Members {
 		s.Members[i].Excluded = slices.Contains(v.excluded, s.Members[i].Address)
 		s.Members[i].ReadLimit = v.Members[i].Pool.ReadLimit()

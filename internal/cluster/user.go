@@ -1,10 +1,15 @@
 package cluster
 
 import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"math"
 	"sync/atomic"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/config"
@@ -19,6 +24,7 @@ type User struct {
 
 	// These are set for a user that clients log in as.
 	Name    auth.Name
+	Login   Login
 	Account *auth.Account
 	Clients atomic.Int64
 	// Restrictions follow the latest look-up, since a server applies a change to open connections too.
@@ -29,6 +35,7 @@ type User struct {
 	key       atomic.Pointer[key]
 	idleSince time.Duration // guarded by Directory.mu
 	revoked   atomic.Bool
+	mayBeGone atomic.Bool // a login that fails now shows a drop, and not a change of password
 }
 
 func (in *Instance) newUser() *User {
@@ -60,24 +67,17 @@ func (v *View) NameOf(u *User) (auth.Name, string) {
 	return u.Name, u.label
 }
 
-// accountOf returns the credential of a URI's account, or nil.
-func accountOf(o *uri.Options) auth.Credential {
-	switch {
-	case !o.HasAccount():
-		return nil
-	case o.AuthMechanism == uri.X509:
-		return auth.Certificate{Subject: o.Username}
-	}
-	return auth.NewPassword(auth.Name{DB: o.AuthSource, User: o.Username}, o.Password, o.AuthMechanism)
-}
-
 // ErrNotShared is the Err of a look-up, in mode shared, of anyone but the URI's account.
 var ErrNotShared = errors.New("it is not the URI's account")
 
 // SharedRecord stands in for a look-up in mode shared, where a client may prove that it knows the account's password.
-func (d *Deployment) SharedRecord(name auth.Name) Record {
-	if o := d.Options; name != (auth.Name{DB: o.AuthSource, User: o.Username}) || d.sharedAccount == nil {
+func (d *Deployment) SharedRecord(login Login) Record {
+	o := d.Options
+	if login.Name != (auth.Name{DB: o.AuthSource, User: o.Username}) || d.sharedAccount == nil {
 		return Record{Err: ErrNotShared}
+	}
+	if plain, isPlain := login.Presented.(auth.Plain); isPlain && !plain.Is(login.Name, o.Password) {
+		return Record{Rejected: true}
 	}
 	return Record{Account: d.sharedAccount}
 }
@@ -87,7 +87,7 @@ func sharedAccountOf(o *uri.Options, cfg *config.Auth) *auth.Account {
 	if cfg.Mode != config.AuthShared || o.AuthMechanism == uri.X509 {
 		return nil
 	}
-	return auth.NewListed(auth.Name{DB: o.AuthSource, User: o.Username}, o.Password).Account()
+	return auth.AccountWith(auth.Name{DB: o.AuthSource, User: o.Username}, o.Password)
 }
 
 // CredentialOf returns what u's connections log in with, or nil. Only the
@@ -115,4 +115,27 @@ func (c *Cluster) revoke(u *User) {
 			}
 		}
 	})
+}
+
+// CopyOf returns the proxy's copy of the very certificate that a client has proved, or nil. It reads files.
+func (c *Cluster) CopyOf(proved *x509.Certificate) *auth.Certificate {
+	v := c.View()
+	holds := func(files *tls.Config) bool {
+		return files != nil && len(files.Certificates) > 0 && bytes.Equal(files.Certificates[0].Certificate[0], proved.Raw)
+	}
+	if o := v.Deployment.Options; v.Config.Auth.Mode == config.AuthShared && o.AuthMechanism == uri.X509 {
+		if files, _ := o.TLSConfig(""); holds(files) { // a dial reports a fault in them
+			return &auth.Certificate{Pair: &files.Certificates[0]}
+		}
+	}
+	for i, pair := range v.Config.Auth.Pairs {
+		files, err := pair.Config()
+		if err != nil {
+			c.Log.Warn("a renewed TLS file is unusable, so its last good contents stay in use", zap.Error(err))
+		}
+		if holds(files) {
+			return &auth.Certificate{Pair: &files.Certificates[0], File: v.Config.Auth.Certificates[i]}
+		}
+	}
+	return nil
 }

@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/config"
+	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/protocol/hello"
 	"github.com/mongoroute/mongoroute/internal/rules"
 	"github.com/mongoroute/mongoroute/sdam"
@@ -54,4 +56,26 @@ func lowestLimits(members []*Member, fallback hello.Limits) (lowest hello.Limits
 		lowest = lowest.Lowest(m.advertised)
 	}
 	return cmp.Or(lowest, fallback)
+}
+
+// DemandsLogin reports whether the servers that take writes are known to.
+func (v *View) DemandsLogin() (known bool) {
+	for i, m := range v.Members {
+		s, access := &v.Description.Servers[i], m.Access.Load()
+		if access == nil || access.Generation != s.Pool.Generation || !s.Type.DataBearing() || s.Type == sdam.RSSecondary {
+			continue
+		}
+		if !access.DemandsLogin {
+			return false
+		}
+		known = true
+	}
+	return known
+}
+
+// ReachedPrivately reports whether the servers seem to be reached over TLS, loopback or Unix sockets. Each connection makes sure.
+func (v *View) ReachedPrivately() bool {
+	return v.Deployment.Options.TLS.Enabled || !slices.ContainsFunc(v.Description.Servers, func(s sdam.Server) bool {
+		return s.Type.DataBearing() && !s.IP.IsLoopback() && !wire.IsSocket(s.Address)
+	})
 }

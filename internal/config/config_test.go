@@ -75,8 +75,8 @@ func TestOneClusterIsEnough(t *testing.T) {
 }
 
 func TestFlagsMeanTheSameAsAFile(t *testing.T) {
-	wantEqual(t, must(FromFlags("mongodb://a", "")), mustParse(t, "clusters: [{name: default, uri: 'mongodb://a'}]"))
-	_, err := FromFlags("mongodb://u:SECRET@a/?tsl=true", "27017")
+	wantEqual(t, must(FromFlags(Flags{Upstream: "mongodb://a"})), mustParse(t, "clusters: [{name: default, uri: 'mongodb://a'}]"))
+	_, err := FromFlags(Flags{Upstream: "mongodb://u:SECRET@a/?tsl=true", Listen: "27017"})
 	wantFault(t, err, "--upstream: unknown option tsl: did you mean tls?\n--listen: is only a port")
 }
 
@@ -179,7 +179,7 @@ func TestAnAddressIsGivenAsListenTakesIt(t *testing.T) {
 		"localhost": "has no port", "::1:2": "in brackets", "a:65536": "not a number from 0 to 65535", "127.0.0.256:1": "neither a host name nor an IP address",
 		"/run/m.sock": "unix:PATH", "mongodb://u:SECRET@a": "is a URI", "unix:": "names no socket", "unix:/" + strings.Repeat("x", 103): "at most 103 fit",
 	} {
-		_, err := FromFlags("mongodb://a", text)
+		_, err := FromFlags(Flags{Upstream: "mongodb://a", Listen: text})
 		wantFault(t, err, want)
 	}
 }
@@ -215,7 +215,7 @@ func TestABadReferenceIsNamed(t *testing.T) {
 		"${NOTHING}": "NOTHING is unset or empty", "${file:/absent/file}": "/absent/file: no such file", "${file:" + os.DevNull + "}": "is empty",
 		"${SECRET": "begins no reference", "${X:-SECRET}": "begins no reference",
 	} {
-		_, err := FromFlags("mongodb://u:"+password+"@a", "")
+		_, err := FromFlags(Flags{Upstream: "mongodb://u:" + password + "@a"})
 		wantFault(t, err, want)
 	}
 }
@@ -223,7 +223,7 @@ func TestABadReferenceIsNamed(t *testing.T) {
 func TestAMembersRelativeSocketStartsAtTheFilesFolder(t *testing.T) {
 	const text = "mongodb://.%2Fa.sock"
 	wantEqual(t, mustParse(t, "clusters: {name: a, uri: '"+text+"'}").Clusters[0].Upstream.Hosts, []string{"/etc/a.sock"})
-	wantEqual(t, must(FromFlags(text, "")).Clusters[0].Upstream.Hosts, []string{"./a.sock"})
+	wantEqual(t, must(FromFlags(Flags{Upstream: text})).Clusters[0].Upstream.Hosts, []string{"./a.sock"})
 }
 
 func TestABalancerIsKnownInEitherSpellingOfAnIPv4Address(t *testing.T) {

@@ -86,7 +86,7 @@ func (l *Listener) checkPresent(d *decoder) {
 			d.failf(&l.Advertise, "is no address that a client could connect to: name a host and a port, as in proxy.example.com:27017")
 		}
 	case l.Present == PresentReplicaSet && l.Network == "tcp" && IsWildcard(l.Addr):
-		d.failf(&l.Present, "replicaSet must tell clients one address, and this listener has every interface: add advertise: HOST:PORT")
+		d.failf(&l.Present, "replicaSet must tell clients one address, and this listener has every interface: add advertise: HOST:PORT, or --advertise")
 	}
 }
 
@@ -136,12 +136,20 @@ type TLS struct {
 	ClientCA    string `key:"clientCA" as:"path"`
 	MinVersion  string `key:"minVersion" default:"1.2" enum:"1.0|1.1|1.2|1.3"`
 
-	Source *tlsfiles.Reloader `json:"-"`
+	Source             *tlsfiles.Reloader `json:"-"`
+	asksForCertificate bool               // also with no ClientCA
 }
 
 var tlsVersions = map[string]uint16{"1.0": tls.VersionTLS10, "1.1": tls.VersionTLS11, "1.2": tls.VersionTLS12, "1.3": tls.VersionTLS13}
 
 func (t *TLS) validate(d *decoder) {
+	t.follow()
+	if _, err := t.Source.Config(); err != nil {
+		d.failf(&t.Certificate, "%v", err)
+	}
+}
+
+func (t *TLS) follow() {
 	t.Source = &tlsfiles.Reloader{
 		Certificate: tlsfiles.File{Path: t.Certificate},
 		Key:         tlsfiles.File{Path: t.keyFile()},
@@ -149,9 +157,7 @@ func (t *TLS) validate(d *decoder) {
 		Parse:       t.parse,
 		MinInterval: time.Second, // so that a burst of connections is not a burst of file reads
 	}
-	if _, err := t.Source.Config(); err != nil {
-		d.failf(&t.Certificate, "%v", err)
-	}
+	_, _ = t.Source.Config() // so that these contents stay in use if a renewal fails; validate reports a fault
 }
 
 func (t *TLS) keyFile() string { return cmp.Or(t.Key, t.Certificate) }
@@ -163,6 +169,9 @@ func (t *TLS) parse(certificate, key, clientCA []byte) (*tls.Config, error) {
 	}
 	// Small first records help a browser draw sooner; here they only cost time.
 	config := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tlsVersions[t.MinVersion], DynamicRecordSizingDisabled: true}
+	if t.asksForCertificate {
+		config.ClientAuth = tls.RequestClientCert
+	}
 	if t.ClientCA != "" {
 		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
 		if !config.ClientCAs.AppendCertsFromPEM(clientCA) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -50,15 +51,22 @@ func decodeFile(name string, data []byte, from origin, into any) error {
 	return newDecoder(name, from).run(root, into)
 }
 
-// FromFlags builds the config of one cluster, named "default", on one listener.
-// An empty listen means DefaultAddress.
-func FromFlags(upstream, listen string) (*Config, error) {
+// Flags describe one cluster, named "default", on one listener. An empty Listen means DefaultAddress.
+type Flags struct{ Upstream, Listen, Present, Advertise, TLSCertificate, TLSKey string }
+
+// FromFlags builds their config.
+func FromFlags(f Flags) (*Config, error) {
+	listener := given("address", cmp.Or(f.Listen, DefaultAddress), "present", f.Present, "advertise", f.Advertise)
+	if files := given("certificate", f.TLSCertificate, "key", f.TLSKey); len(files.Content) > 0 {
+		listener.Content = append(listener.Content, scalar("tls"), files)
+	}
 	root := mapping(
-		scalar("clusters"), sequence(mapping(scalar("name"), scalar("default"), scalar("uri"), scalar(upstream))),
-		scalar("listeners"), sequence(mapping(scalar("address"), scalar(cmp.Or(listen, DefaultAddress)))),
+		scalar("clusters"), sequence(mapping(scalar("name"), scalar("default"), scalar("uri"), scalar(f.Upstream))),
+		scalar("listeners"), sequence(listener),
 	)
 	d := newDecoder("", originAt(""))
-	d.flags = map[string]string{"clusters[0].uri": "--upstream", "listeners[0].address": "--listen"}
+	d.flags = map[string]string{"clusters[0].uri": "--upstream", "listeners[0].address": "--listen", "listeners[0].present": "--present",
+		"listeners[0].advertise": "--advertise", "listeners[0].tls.certificate": "--tls-certificate", "listeners[0].tls.key": "--tls-key"}
 	cfg := new(Config)
 	if err := d.run(root, cfg); err != nil {
 		return nil, err
@@ -93,6 +101,17 @@ func readFile(path string) ([]byte, error) {
 		return nil, fmt.Errorf("%s is larger than %v: check the path", path, Size(maxFileSize))
 	}
 	return data, err
+}
+
+// given returns a section of the keys whose values are not empty.
+func given(keysAndValues ...string) *yaml.Node {
+	section := mapping()
+	for pair := range slices.Chunk(keysAndValues, 2) {
+		if pair[1] != "" {
+			section.Content = append(section.Content, scalar(pair[0]), scalar(pair[1]))
+		}
+	}
+	return section
 }
 
 func scalar(text string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: text} }

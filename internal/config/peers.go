@@ -35,7 +35,7 @@ func (c *Config) SharesPorts() bool {
 }
 
 // ownKeys may well differ between instances. The URI is compared by where it leads.
-var ownKeys = []string{"peers", "loops", "log", "admin", "uri", "addressMap", "learnAddresses", "address", "advertise", "reusePort", "certificate", "key", "clientCA"}
+var ownKeys = []string{"peers", "loops", "log", "admin", "uri", "addressMap", "learnAddresses", "address", "advertise", "reusePort", "certificate", "certificates", "key", "clientCA"}
 
 // Digests has one for each of the other keys, by its path. No secret goes into them.
 func (c *Config) Digests() map[string]string {

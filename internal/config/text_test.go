@@ -20,7 +20,7 @@ func passwordFrom(t *testing.T, contents string) (string, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	cfg, err := FromFlags("mongodb://u:${file:"+path+"}@a", "")
+	cfg, err := FromFlags(Flags{Upstream: "mongodb://u:${file:" + path + "}@a"})
 	if err != nil {
 		return "", err
 	}

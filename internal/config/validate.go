@@ -19,6 +19,7 @@ func (c *Config) validate(d *decoder) {
 		c.bind(d, &c.Listeners[i])
 		c.checkAddressIsFree(d, i)
 		c.checkSharedRisk(d, &c.Listeners[i])
+		c.askForCertificates(&c.Listeners[i])
 	}
 	for i := range c.Listeners {
 		c.findPrimary(d, i)

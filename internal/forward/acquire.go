@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/auth"
+	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/pool"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/route"
@@ -100,16 +101,34 @@ func (r *request) Refused(cause error) {
 }
 
 func (r *request) handleRefusal(cause error) {
-	rejected := errors.Is(cause, auth.ErrRejected)
 	switch {
-	case rejected && r.user.KeyIsStale():
-		r.failRevoked()
-	case rejected && r.server.Type != sdam.RSSecondary: // a secondary may only be behind
-		r.fail(command.AuthenticationFailed, fmt.Sprintf("cannot log in to %s: %v", r.member.Address, cause))
+	case errors.Is(cause, auth.ErrRejected):
+		r.handleRejection(cause)
 	case errors.Is(cause, errRoleChanged) || errors.Is(cause, pool.ErrClosed): // no fault of the server's
 		r.repin(r.resendVerdict(route.NeverWritten))
 		r.plan()
 	default:
 		r.handleFailure(route.NeverWritten, cause)
+	}
+}
+
+// lastKeyWait is longer than any pause between two attempts.
+const lastKeyWait = 500 * time.Millisecond
+
+// handleRejection deals with a login that has failed. After a change of password, a client's request goes on looking
+// for one of its user's connections, on any member that suits, until a client has brought the new key or its time is up.
+func (r *request) handleRejection(cause error) {
+	rt, stale := r.router, r.user.KeyIsStale() || errors.Is(cause, errStaleKey)
+	r.beginSearch()
+	switch {
+	case stale && (r.client == nil || rt.loop.Now()+lastKeyWait >= r.wait.searchUntil):
+		r.failRevoked()
+	case stale, r.server.Type == sdam.RSSecondary: // a secondary may only be behind
+		r.handleFailure(route.NeverWritten, cause)
+	case r.client != nil && r.user.Account != nil && !errors.Is(r.history.Cause, auth.ErrRejected):
+		w := r.waitForCallback()
+		rt.cluster.Directory.LookUp(rt.index, r.user.Login, func(cluster.Record) { w.end(func() { r.handleFailure(route.NeverWritten, cause) }) })
+	default:
+		r.fail(command.AuthenticationFailed, fmt.Sprintf("cannot log in to %s: %v", r.member.Address, cause))
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/list"
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
@@ -33,6 +34,8 @@ type client struct {
 	metadata unique.Handle[hello.Client] // from its first hello that had any
 	node     list.Node[*client]
 	peer     netip.AddrPort // zero on a Unix socket
+	// certificate is nil unless it has proved one that it may log in with.
+	certificate *auth.Certificate
 
 	id          int32
 	replyTo     int32       // the responseTo of the next reply
@@ -40,6 +43,7 @@ type client struct {
 	password    uint16      // which of its user's passwords it logged in with
 	offered     uint8       // a bit for each compressor that it may use
 
+	private, local bool // as in Arrival
 	inflating      bool // a compressed message waits for memory, or is being inflated
 	gone           bool // it has hung up; what it sent without waiting may remain
 	closing        bool // once it has its last reply
@@ -53,9 +57,18 @@ type client struct {
 
 var noMetadata = unique.Make(hello.Client{})
 
+// Arrival is how a client has come.
+type Arrival struct {
+	Peer        netip.AddrPort
+	Certificate *auth.Certificate
+	Private     bool // nobody on a network can read what it sends
+	Local       bool // a server in the proxy's place would give it the localhost exception
+}
+
 // Serve takes on a client that has been counted in the instance's Clients.
-func (rt *Router) Serve(conn transport.Conn, l *cluster.Listener, peer netip.AddrPort) transport.Handler {
-	c := &client{conn: conn, router: rt, listener: l, user: rt.cluster.Anonymous, metadata: noMetadata, peer: peer, recentlyActive: true}
+func (rt *Router) Serve(conn transport.Conn, l *cluster.Listener, a Arrival) transport.Handler {
+	c := &client{conn: conn, router: rt, listener: l, user: rt.cluster.Anonymous, metadata: noMetadata, recentlyActive: true,
+		peer: a.Peer, certificate: a.Certificate, private: a.Private, local: a.Local}
 	c.id, c.node.Value = rt.instance.Clients.NextID(), c
 	rt.clients.PushBack(&c.node)
 	if c.mustLogIn() {

@@ -3,6 +3,7 @@ package forward
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"go.uber.org/zap"
 
@@ -49,7 +50,7 @@ func (r *request) learn(reply *command.Reply) {
 		r.router.forgetKind(string(r.cmd.AppendNamespace(nil)))
 	}
 	if r.cmd.Info.ManagesUsers {
-		r.router.cluster.Directory.InvalidateAll()
+		r.router.cluster.Directory.InvalidateAll(false)
 	}
 	if r.client != nil {
 		r.client.notePinning(r, reply)
@@ -67,7 +68,11 @@ func (r *request) mask(reply *command.Reply, outcome route.Outcome) []byte {
 		r.client != nil && r.client.listener.Identity(r.router.view) == cluster.Mongos:
 		return command.InPlaceOfRouter(r.cmd.Info, r.client.listener.Address)
 	}
-	return reply.Masked(route.MaskFor(&r.history, outcome))
+	m := route.MaskFor(&r.history, outcome)
+	if label := route.MissingLabel(&r.history, reply, r.server); label != "" && !slices.Contains(m.Add, label) {
+		m.Add = append(m.Add, label)
+	}
+	return reply.Masked(m)
 }
 
 // fail ends a request that was on its way, with an error that says how far it got.

@@ -100,7 +100,7 @@ func (g *greeting) awaitIdentity() {
 }
 
 // negotiate answers a hello's questions about logins, and then goes on. A
-// look-up that fails is left for saslStart to report.
+// look-up that fails is left for saslStart to report, or to relay.
 func (g *greeting) negotiate() {
 	c := g.r.client
 	name, asked := auth.ParseName(g.MechanismsOf)
@@ -110,8 +110,11 @@ func (g *greeting) negotiate() {
 	case !asked:
 		g.speculate()
 	default:
-		c.lookUp(g.r, name, func(rec cluster.Record) {
-			g.mechanisms = rec.Account.Mechanisms()
+		c.lookUp(g.r, cluster.Login{Name: name}, func(rec cluster.Record) {
+			g.mechanisms = rec.Mechanisms
+			if g.mechanisms == nil {
+				g.mechanisms = rec.Account.Mechanisms()
+			}
 			if rec.Err != nil {
 				g.resume()
 			} else {
@@ -128,7 +131,7 @@ func (g *greeting) speculate() {
 		g.resume()
 		return
 	}
-	c.lookUp(g.r, conversation.Name, func(rec cluster.Record) {
+	c.lookUp(g.r, cluster.Login{Name: conversation.Name}, func(rec cluster.Record) {
 		if rec.Err == nil && rec.Account.Has(conversation.Mechanism) {
 			g.challenge = c.challenge(conversation, rec.Account)
 		}

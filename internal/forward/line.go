@@ -62,7 +62,7 @@ func (l *line) open() {
 	d.Network.Connect(ctx, cluster.Dial{Loop: rt.loop, Address: l.member.Address, Credential: credential, Connected: l.connected, Failed: l.Ended})
 }
 
-func (l *line) connected(conn transport.Conn, _ []byte) transport.Handler {
+func (l *line) connected(conn transport.Conn, _ cluster.Greeting) transport.Handler {
 	l.conn = conn
 	l.router.loop.Post(func() {
 		if l.failure != nil {

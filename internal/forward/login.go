@@ -10,6 +10,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/netio/transport"
+	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/sdam"
 )
@@ -17,6 +18,7 @@ import (
 // login is a client's state from its arrival, or a new saslStart, until it has logged in.
 type login struct {
 	conversation *auth.Conversation
+	relay        *cluster.Relay // nil unless a server has the conversation too
 	timer        transport.Timer
 	monitors     bool // it has sent hello or ping since the timer was set
 }
@@ -27,8 +29,11 @@ func (c *client) setUser(u *cluster.User) {
 		c.user.Clients.Add(-1)
 	}
 	c.user = u
-	if c.login != nil && c.login.timer != nil {
-		c.login.timer.Stop()
+	if c.login != nil {
+		c.login.relay.Close()
+		if c.login.timer != nil {
+			c.login.timer.Stop()
+		}
 	}
 	c.login = nil
 	c.conn.LimitMessages(c.messageLimit())
@@ -44,125 +49,98 @@ func (c *client) logOut(r *request) {
 
 // serveLogin answers saslStart, saslContinue and authenticate.
 func (c *client) serveLogin(r *request) {
-	switch mode := c.router.view.Config.Auth.Mode; {
-	case mode == config.AuthNone:
-		r.reject(command.Errorf(command.AuthenticationFailed, "this cluster's auth.mode is none, so it takes no logins: give the proxy's "+
-			"URI an account and use auth.mode: lookup, or remove the credentials from the client"))
-	case r.cmd.Kind == command.SASLStart:
-		c.startLogin(r)
-	case r.cmd.Kind == command.SASLContinue:
-		c.continueLogin(r)
-	case mode == config.AuthShared:
-		r.reject(notShared())
-	default:
+	switch kind, mechanism := r.cmd.Kind, string(bsonwalk.Lookup(r.cmd.Body, "mechanism").Text()); {
+	case c.router.view.Config.Auth.Mode == config.AuthNone:
+		r.reject(command.Errorf(command.AuthenticationFailed, "this cluster's auth.mode is none, so it takes no logins: "+
+			"remove that key from the proxy's config, or the credentials from the client"))
+	case kind == command.SASLContinue:
+		c.continueSCRAM(r)
+	case kind == command.Authenticate && mechanism == auth.X509:
+		c.logInByCertificate(r)
+	case kind == command.Authenticate:
 		r.reject(auth.Unsupported(r.cmd.Body))
+	case mechanism == auth.PLAIN:
+		c.logInPlainly(r)
+	default:
+		c.startSCRAM(r)
 	}
 }
 
 func notShared() *command.Error {
 	return command.Errorf(command.AuthenticationFailed, "this cluster's auth.mode is shared, so every client is the proxy's "+
-		"account already: remove the credentials from the client, give it that account's, or use auth.mode: lookup")
+		"account already: remove the credentials from the client, give it that account's, or use auth.mode: passthrough")
+}
+
+// mayLogInAs returns an error if the client has logged in as another.
+func (c *client) mayLogInAs(name auth.Name) *command.Error {
+	if c.user.Account != nil && c.user.Name != name {
+		return command.Errorf(command.Unauthorized, "another user is logged in on this connection; log out first, or use a client for each user")
+	}
+	return nil
 }
 
 // lookUp calls then with a user's record, unless the client has left by then.
-func (c *client) lookUp(r *request, name auth.Name, then func(cluster.Record)) {
+func (c *client) lookUp(r *request, l cluster.Login, then func(cluster.Record)) {
 	if v := c.router.view; v.Config.Auth.Mode == config.AuthShared {
-		then(v.Deployment.SharedRecord(name))
+		then(v.Deployment.SharedRecord(l))
 		return
 	}
+	resume := c.awaitDirectory(r)
+	c.router.cluster.Directory.LookUp(c.router.index, l, func(rec cluster.Record) { resume(func() { then(rec) }) })
+}
+
+// awaitDirectory returns what its callback must go on through.
+func (c *client) awaitDirectory(r *request) (resume func(then func())) {
 	before := r.delegate
-	r.delegate = lookingUp{}
-	c.router.cluster.Directory.LookUp(c.router.index, name, func(rec cluster.Record) {
+	r.delegate = lookingUp{c}
+	return func(then func()) {
 		r.contain(func() {
 			r.delegate, r.abandoned = before, c.gone
 			if r.abandoned {
 				r.finish()
 			} else {
-				then(rec)
+				then()
 			}
 		})
-	})
+	}
 }
 
-// lookingUp is the delegate of a request that the directory will call back.
-type lookingUp struct{}
+// lookingUp is the delegate of a login that the directory will call back.
+type lookingUp struct{ client *client }
 
 func (lookingUp) resume() {}
 
 // abandon keeps the client's place, so the limits on clients bound the look-ups too.
-func (lookingUp) abandon() {}
-
-func (c *client) startLogin(r *request) {
-	conversation, err := c.startConversation(r.cmd.Body, r.cmd.DB)
-	if err != nil {
-		r.reject(err)
-		return
+func (l lookingUp) abandon() {
+	if login := l.client.login; login != nil {
+		login.relay.Close()
 	}
-	c.lookUp(r, conversation.Name, func(rec cluster.Record) {
-		switch {
-		case rec.Err != nil:
-			c.cannotCheck(r, conversation.Name, rec.Err)
-		case rec.Account.IsTurnedOff(conversation.Mechanism):
-			r.reject(auth.TurnedOff(conversation.Mechanism))
-		default:
-			r.answer(command.Success(c.challenge(conversation, rec.Account)...))
-		}
-	})
 }
 
-func (c *client) startConversation(request, db []byte) (*auth.Conversation, *command.Error) {
-	conversation, err := auth.Start(request, db)
-	if err == nil && c.user.Account != nil && c.user.Name != conversation.Name {
-		err = command.Errorf(command.Unauthorized, "another user is logged in on this connection; log out first, or use a client for each user")
-	}
-	return conversation, err
-}
-
-func (c *client) challenge(conversation *auth.Conversation, account *auth.Account) [][]byte {
-	if c.login == nil {
-		c.login = new(login)
-	}
-	c.login.conversation = conversation
-	return conversation.Challenge(account)
-}
-
-func (c *client) continueLogin(r *request) {
-	if c.login == nil || c.login.conversation == nil {
-		r.reject(command.Errorf(command.ProtocolError, "saslContinue without a saslStart"))
-		return
-	}
-	conversation := c.login.conversation
-	c.login.conversation = nil
-	if conversation.Proven() {
-		c.login = nil
-		r.answer(auth.Done(r.cmd.Body))
-		return
-	}
-	// Looked up again, so that a conversation left open outlives no password.
-	c.lookUp(r, conversation.Name, func(rec cluster.Record) {
-		if rec.Err != nil {
-			c.cannotCheck(r, conversation.Name, rec.Err)
-		} else {
-			c.checkProof(r, conversation, rec)
-		}
-	})
-}
-
-func (c *client) checkProof(r *request, conversation *auth.Conversation, rec cluster.Record) {
-	rt, address := c.router, c.peer.Addr()
-	var servers []netip.Addr
+// serverAddresses are those that a user's restrictions are checked against.
+func (rt *Router) serverAddresses() (servers []netip.Addr) {
 	for _, s := range rt.view.Description.Servers {
 		if s.IP.IsValid() {
 			servers = append(servers, s.IP)
 		}
 	}
-	credential, err := conversation.Verify(r.cmd.Body, rec.Account, address, servers...)
-	verdict := func() { c.acceptLogin(r, conversation, rec.Account, credential) }
-	if err != nil {
-		verdict = func() { c.refuseLogin(r, conversation.Name, rec, err) }
+	return servers
+}
+
+var (
+	errUserChanged = errors.New("the user changed during the login")
+	errRejected    = errors.New("the server rejects the proxy's login as this user: the password or certificate is wrong, " +
+		"there is no such user, or its authenticationRestrictions forbid the proxy's address")
+	errNotListed = errors.New("the config does not list it")
+)
+
+// judge ends a login once the throttle lets it. It calls accept unless there is a fault.
+func (c *client) judge(r *request, l cluster.Login, rec cluster.Record, fault error, accept func()) {
+	verdict, now := accept, c.router.loop.Now()
+	if fault != nil {
+		verdict = func() { c.refuseLogin(r, l, rec, fault) }
 	}
-	now := rt.loop.Now()
-	delay := rt.cluster.Directory.Throttle.Delay(address, conversation.Name, err != nil, now)
+	delay := c.router.cluster.Directory.Throttle.Delay(c.peer.Addr(), l.Name, fault != nil, now)
 	if delay > 0 {
 		r.wakeUp(now+delay, verdict)
 	} else {
@@ -170,38 +148,36 @@ func (c *client) checkProof(r *request, conversation *auth.Conversation, rec clu
 	}
 }
 
-var (
-	errUserChanged = errors.New("the user changed during the login")
-	errNoPrimary   = errors.New("a secondary does not accept it, and there is no primary to ask")
-)
-
-func (c *client) acceptLogin(r *request, conversation *auth.Conversation, account *auth.Account, credential auth.Credential) {
+// become reports whether the client is now the user. If not, the request has ended.
+func (c *client) become(r *request, l cluster.Login, account *auth.Account, credential auth.Credential) bool {
 	u, password := c.router.cluster.Anonymous, uint16(0) // who in mode shared is the account already
-	if c.router.view.Config.Auth.ClientsLogIn() {
-		u, password = c.router.cluster.Directory.Admit(conversation.Name, account, credential)
+	if c.router.view.Config.Auth.KeepsUsers() {
+		u, password = c.router.cluster.Directory.Admit(l, account, credential)
 	}
 	if u == nil {
-		c.cannotCheck(r, conversation.Name, errUserChanged)
-		return
+		c.cannotCheck(r, l.Name, errUserChanged)
+		return false
 	}
 	c.setUser(u)
 	c.password = password
-	body, done := conversation.Accept()
-	if !done {
-		c.login = &login{conversation: conversation}
-	}
-	r.answer(body)
+	return true
 }
 
-func (c *client) refuseLogin(r *request, name auth.Name, rec cluster.Record, cause error) {
+func (c *client) refuseLogin(r *request, l cluster.Login, rec cluster.Record, cause error) {
 	if rec.Account != nil {
-		c.router.cluster.Directory.Invalidate(name) // the password may be a new one
+		c.router.cluster.Directory.Invalidate(l) // the password may be a new one
 	}
 	if rec.Provisional {
-		c.cannotCheck(r, name, errNoPrimary)
+		c.cannotCheck(r, l.Name, cluster.ErrNoPrimary)
 		return
 	}
-	c.log().Warn("a login failed", zap.Stringer("user", name), zap.Error(cause))
+	switch {
+	case rec.Rejected:
+		cause = errRejected
+	case rec.Account == nil && c.router.view.Config.Auth.Mode == config.AuthUsers:
+		cause = errNotListed
+	}
+	c.log().Warn("a login failed", zap.Stringer("user", l.Name), zap.Error(cause))
 	r.reject(auth.Failed())
 }
 
@@ -212,9 +188,11 @@ func (c *client) cannotCheck(r *request, name auth.Name, cause error) {
 	case errors.Is(cause, cluster.ErrNotShared):
 		r.reject(notShared())
 		return
+	case errors.Is(cause, auth.ErrHidden):
+		says = "the login cannot be passed on: " + auth.ErrHidden.Error()
 	case errors.Is(cause, auth.ErrUnreachable):
 		says = "no server can be reached, so the login cannot be checked; the proxy's log says why"
-	case errors.Is(cause, errNoPrimary):
+	case errors.Is(cause, cluster.ErrNoPrimary):
 		says = "no primary can be reached, so the login cannot be checked"
 	}
 	c.log().Warn("cannot check a login", zap.Stringer("user", name), zap.Error(cause))

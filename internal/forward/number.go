@@ -3,6 +3,8 @@ package forward
 import (
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/route"
@@ -20,8 +22,8 @@ type numbering struct {
 
 // wanted reports whether the write would get a number from a server that takes them.
 func (n *numbering) wanted() bool {
-	r := n.r
-	return r.history.Class == route.OtherWrite && r.router.view.Config.ExactlyOnce && !n.refused && r.cmd.Numberable()
+	r, v := n.r, n.r.router.view
+	return r.history.Class == route.OtherWrite && v.Config.ExactlyOnce && !n.refused && r.cmd.Numberable() && !v.Deployment.Memory.RefusesNumbers.Load()
 }
 
 func (n *numbering) adapt(edits *command.Edits) {
@@ -39,7 +41,12 @@ func (n *numbering) refusedIn(reply *command.Reply) bool {
 	return r.history.OwnNumber && !reply.Clean() && !r.history.MayHaveRun() && r.resendable() && r.cmd.RefusesNumber(reply)
 }
 
-func (n *numbering) drop() {
+// drop follows a reply that refuses the number.
+func (n *numbering) drop(reply *command.Reply) {
+	if r := n.r; reply.RefusesAllNumbers() && !r.deployment.Memory.RefusesNumbers.Swap(true) {
+		r.router.cluster.Log.Warn("the service has no retryable writes, so the proxy stops numbering writes, and cannot repeat one whose reply is lost",
+			zap.Int32("code", int32(reply.Code)))
+	}
 	n.release()
 	n.number, n.refused = command.Number{}, true
 	n.r.history.Class, n.r.history.OwnNumber = route.OtherWrite, false

@@ -17,38 +17,9 @@ const abortPatience = 2 * time.Second
 
 var errUnheard = errors.New("the proxy has failed a statement, and cannot reach a peer that might commit the rest of its transaction")
 
-// peerWait is the delegate of such a request.
-type peerWait struct{ r *request }
-
-func (r *request) waitForPeers() *peerWait {
-	w := &peerWait{r}
-	r.enter(local)
-	r.delegate, r.wait.waited, r.wait.forServer = w, true, true
-	return w
-}
-
-// end goes on with the request, unless something else has ended its wait.
-func (w *peerWait) end(then func()) {
-	r := w.r
-	if r.delegate != w {
-		return
-	}
-	r.delegate = nil
-	if r.abandoned {
-		r.contain(r.finish)
-	} else {
-		r.contain(then)
-	}
-}
-
-func (*peerWait) resume() {}
-
-// abandon keeps the client's place, so the limits on clients bound the calls to peers too.
-func (*peerWait) abandon() {}
-
 // claim has the peers release the request's transaction or cursor, before the rules look at it.
 func (r *request) claim(work *session.Claim) {
-	rt, w := r.router, r.waitForPeers()
+	rt, w := r.router, r.waitForCallback()
 	rt.cluster.Claim(rt.index, work, func(answer session.ClaimResult) {
 		w.end(func() {
 			r.work.Answered(answer)
@@ -61,7 +32,7 @@ func (r *request) claim(work *session.Claim) {
 // tell keeps a statement's error back until no instance would commit the rest of its transaction. An error
 // promises that. So if a peer is out of reach the client is closed, which promises nothing.
 func (r *request) tell(news *session.News, abort *session.Abort, then func()) {
-	rt, w := r.router, r.waitForPeers()
+	rt, w := r.router, r.waitForCallback()
 	if !rt.instance.HasPeers() {
 		timer := transport.AfterAwake(rt.loop, abortPatience, func() { w.end(then) })
 		rt.cluster.Abort(rt.index, abort, func(error) {

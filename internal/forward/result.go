@@ -82,7 +82,7 @@ func (r *request) conclude(message buffer.Ref, reply *command.Reply, outcome rou
 		r.wait.searchUntil = 0
 		r.retry()
 	case outcome == route.Answered && r.number.refusedIn(reply):
-		r.number.drop()
+		r.number.drop(reply)
 		r.retry()
 	case outcome == route.Answered && r.fresh.missesIndex(reply):
 		r.fresh.fallBack(status.Index)

@@ -7,6 +7,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/internal/protocol/hello"
 	"github.com/mongoroute/mongoroute/internal/session"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
@@ -31,6 +32,9 @@ func (r *request) send(u *upstream) {
 	case r.leftWhileWaiting():
 		u.slot.Release()
 		r.finish()
+	case r.mustLogInOn(u):
+		u.slot.Release()
+		r.reject(command.LoginRequired(r.cmd.Name))
 	case edits.MaxTime < 0:
 		u.slot.Release()
 		r.fail(command.MaxTimeMSExpired, "operation exceeded time limit while it waited for a server")
@@ -67,7 +71,7 @@ func (r *request) attempt(u *upstream, edits *command.Edits) {
 // adapt fits the request to its server.
 func (r *request) adapt(edits *command.Edits) {
 	rt := r.router
-	edits.ReadPreference = r.cmd.DefaultPreference
+	edits.ReadPreference, edits.StripComment = r.cmd.DefaultPreference, r.cmd.RepeatsComment() && hello.IsOverstated(r.server)
 	rt.planner.Adapt(&r.cmd, &r.history, r.server.Type, edits)
 	r.number.adapt(edits)
 	if clock := r.deployment.Clock; clock != nil {

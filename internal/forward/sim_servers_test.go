@@ -3,6 +3,7 @@ package forward
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/netio/transport"
+	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/reads"
 	"github.com/mongoroute/mongoroute/opmsg"
@@ -181,6 +183,10 @@ func (s *simSet) RequestCheck() {
 	}
 }
 
+func (*simSet) Open(context.Context, string, uint64) (*wire.Conn, []byte, error) {
+	return nil, nil, errors.ErrUnsupported
+}
+
 func (s *simSet) Probe(_ context.Context, address string, done func(error)) {
 	n := s.node(address)
 	n.do(func() {
@@ -208,7 +214,7 @@ func (s *simSet) Connect(_ context.Context, d cluster.Dial) {
 		}
 		loop.Post(func() {
 			c.Attach(loop)
-			c.Handler = d.Connected(c, hello)
+			c.Handler = d.Connected(c, cluster.Greeting{Hello: hello})
 			n.checkConnections()
 		})
 	})

@@ -3,7 +3,6 @@ package forward
 import (
 	"fmt"
 	"math/rand/v2"
-	"net/netip"
 	"testing"
 	"time"
 
@@ -94,7 +93,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 }
 
 func (s *simulation) serve(conn *simConn, loop int) *client {
-	conn.Handler = s.routers[loop].Serve(conn, s.listener, netip.AddrPort{})
+	conn.Handler = s.routers[loop].Serve(conn, s.listener, Arrival{})
 	return conn.Handler.(*client)
 }
 

@@ -30,18 +30,21 @@ var (
 
 // upstream is a connection to a server: a pool's Link and a socket's Handler.
 type upstream struct {
-	member      *cluster.Member
-	router      *Router
-	slot        *pool.Conn
-	user        *cluster.User
-	conn        transport.Conn // nil until connected
-	cancelDial  context.CancelFunc
-	identity    command.Connection
-	process     route.Process
-	closed      bool
-	compression compression
-	compressing bool // the request is being compressed
-	inflating   bool // a compressed reply waits for memory, or is being inflated
+	member     *cluster.Member
+	router     *Router
+	slot       *pool.Conn
+	user       *cluster.User
+	conn       transport.Conn // nil until connected
+	cancelDial context.CancelFunc
+	identity   command.Connection
+	process    route.Process
+	credential auth.Credential // nil with no login
+	// demandsLogin says that it has none, and that its server has access control.
+	demandsLogin bool
+	closed       bool
+	compression  compression
+	compressing  bool // the request is being compressed
+	inflating    bool // a compressed reply waits for memory, or is being inflated
 
 	request *request // whose reply is outstanding
 	expect  int32    // the responseTo of that reply
@@ -57,13 +60,23 @@ func (rt *Router) Dial(m *cluster.Member, slot *pool.Conn) pool.Link {
 		rt.loop.Post(func() { u.dialFailed(errStaleKey) })
 		return u
 	}
-	d.Network.Connect(ctx, cluster.Dial{Loop: rt.loop, Address: m.Address, Name: u.identity.Name, Credential: d.CredentialOf(u.user),
-		Generation: slot.Generation, Connected: u.connected, Failed: u.dialFailed})
+	u.credential = d.CredentialOf(u.user)
+	d.Network.Connect(ctx, cluster.Dial{Loop: rt.loop, Address: m.Address, Name: u.identity.Name, Credential: u.credential,
+		Generation: slot.Generation, AsksAccess: u.asksAccess(), Connected: u.connected, Failed: u.dialFailed})
 	return u
 }
 
-func (u *upstream) connected(conn transport.Conn, hello []byte) transport.Handler {
-	options := u.member.Deployment.Options
+// asksAccess reports whether a client that has not logged in may be served on such a connection.
+func (u *upstream) asksAccess() bool {
+	return u.credential == nil && !u.router.view.Config.Auth.ClientsLogIn()
+}
+
+func (u *upstream) connected(conn transport.Conn, g cluster.Greeting) transport.Handler {
+	options, hello := u.member.Deployment.Options, g.Hello
+	if u.asksAccess() {
+		u.demandsLogin = g.DemandsLogin
+		u.member.Access.Store(&cluster.Access{Generation: u.slot.Generation, DemandsLogin: g.DemandsLogin})
+	}
 	u.conn, u.compression = conn, negotiateCompression(options.Compressors, wire.Compressors(hello), options.ZlibLevel)
 	u.identity.Learn(hello)
 	server := sdam.ParseHello(u.member.Address, hello)
@@ -86,15 +99,19 @@ func (u *upstream) dialFailed(cause error) {
 		return
 	}
 	u.closed = true
-	if errors.Is(cause, errStaleKey) {
-		u.slot.DialFailed(cause)
+	rt, rejected := u.router, errors.Is(cause, auth.ErrRejected)
+	if errors.Is(cause, errStaleKey) || rejected && u.credential != u.member.Deployment.CredentialOf(u.user) {
+		u.slot.DialFailed(errStaleKey)
 		return
 	}
-	u.router.cluster.Log.Warn("cannot connect to a server", zap.String("server", u.member.Address), zap.Error(cause))
-	if errors.Is(cause, auth.ErrRejected) && u.user.Account != nil {
-		u.router.cluster.Directory.Recheck(u.router.index, u.user.Name)
+	rt.cluster.Log.Warn("cannot connect to a server", zap.String("server", u.member.Address), zap.Error(cause))
+	switch {
+	case rejected && u.user.Account != nil:
+		rt.cluster.Directory.Recheck(rt.index, u.user)
+	case rejected && (u.user == rt.cluster.Anonymous || u.user == rt.cluster.Directory.ProxyUser()):
+		rt.cluster.TryAgain()
 	}
-	u.router.adoptLatest()
+	rt.adoptLatest()
 	u.slot.DialFailed(cause)
 }
 
@@ -117,7 +134,7 @@ func (u *upstream) Message(message buffer.Ref) {
 	r.member.quietSweeps = 0
 	r.member.replies++
 	r.member.fastest = earliest(r.member.fastest, u.router.loop.Now()-r.sentAt)
-	if reply.LoggedOut() && u.member.Deployment.CredentialOf(u.user) != nil {
+	if reply.LoggedOut() && u.credential != nil {
 		u.loggedOut()
 		return
 	}
@@ -151,6 +168,9 @@ func (u *upstream) parse(reply *command.Reply, header opmsg.Header, message []by
 func (u *upstream) loggedOut() {
 	r := u.detachRequest()
 	u.Close(errLoggedOut)
+	if u.user.Account != nil {
+		u.router.cluster.Directory.LoggedOut(u.router.index, u.user)
+	}
 	r.contain(func() { r.handleFailure(route.NeverWritten, errLoggedOut) })
 }
 

@@ -75,3 +75,32 @@ func earliest(times ...time.Duration) (least time.Duration) {
 	}
 	return least
 }
+
+// callbackWait is the delegate of a request that the peers or the directory will call back.
+type callbackWait struct{ r *request }
+
+func (r *request) waitForCallback() *callbackWait {
+	w := &callbackWait{r}
+	r.enter(local)
+	r.delegate, r.wait.waited, r.wait.forServer = w, true, true
+	return w
+}
+
+// end goes on with the request, unless something else has ended its wait.
+func (w *callbackWait) end(then func()) {
+	r := w.r
+	if r.delegate != w {
+		return
+	}
+	r.delegate = nil
+	if r.abandoned {
+		r.contain(r.finish)
+	} else {
+		r.contain(then)
+	}
+}
+
+func (*callbackWait) resume() {}
+
+// abandon keeps the client's place, so the limits on clients bound such calls too.
+func (*callbackWait) abandon() {}

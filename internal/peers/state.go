@@ -12,6 +12,7 @@ import (
 type State struct {
 	Version  string
 	Draining bool
+	Refused  bool // by its servers, so it is not ready
 	// Settings has a digest for each key of the config that should be the same everywhere.
 	Settings map[string]string
 	Clusters []Cluster

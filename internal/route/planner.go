@@ -247,3 +247,23 @@ func (p *Planner) Adapt(r *command.Request, h *History, server sdam.ServerType, 
 		}
 	}
 }
+
+// ForLogin returns a server that takes writes, or else a secondary unless needsPrimary is set, or nil.
+func ForLogin(d *sdam.Description, needsPrimary bool) *sdam.Server {
+	var writers, others []*sdam.Server
+	for i := range d.Servers {
+		switch s := &d.Servers[i]; {
+		case s.Type == sdam.RSSecondary && d.Type != sdam.Single:
+			others = append(others, s)
+		case s.Type.DataBearing():
+			writers = append(writers, s)
+		}
+	}
+	if len(writers) == 0 && !needsPrimary {
+		writers = others
+	}
+	if len(writers) == 0 {
+		return nil
+	}
+	return writers[rand.IntN(len(writers))]
+}

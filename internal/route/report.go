@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/internal/protocol/hello"
+	"github.com/mongoroute/mongoroute/sdam"
 )
 
 // final is the code for a request that its driver must not repeat. Leaving out the
@@ -144,4 +146,19 @@ func MaskFor(h *History, last Outcome) (m command.Mask) {
 		m.Strip = append(m.Strip, command.RetryableError, command.RetryableWriteError)
 	}
 	return m
+}
+
+// MissingLabel returns the label that a later server would have put on the reply, if any. Drivers are told
+// of such a server, so they no longer go by the code.
+func MissingLabel(h *History, reply *command.Reply, from *sdam.Server) string {
+	switch {
+	case !hello.IsOverstated(from):
+	case h.Class == GetMore && h.ChangeStream && reply.IsResumable():
+		return command.ResumableChangeStreamError
+	case h.Class == Commit || (h.Class == NumberedWrite && !h.OwnNumber || h.Class == Abort) && !h.Spent:
+		if reply.IsRetryable(from.Type == sdam.Mongos) {
+			return command.RetryableWriteError
+		}
+	}
+	return ""
 }

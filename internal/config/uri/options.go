@@ -6,6 +6,7 @@
 package uri
 
 import (
+	"crypto/tls"
 	"net"
 	"strings"
 	"time"
@@ -95,6 +96,9 @@ type TLS struct {
 	// CertificateFile and KeyFile are the same path under tlsCertificateKeyFile.
 	CertificateFile string
 	KeyFile         string
+
+	// Presented, if set, takes the place of those files.
+	Presented *tls.Certificate `json:"-"`
 
 	AllowInvalidCertificates bool
 	AllowInvalidHostnames    bool

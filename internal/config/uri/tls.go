@@ -35,6 +35,9 @@ func (o *Options) TLSConfig(address string) (*tls.Config, error) {
 	}
 	config := loaded.Clone()
 	config.ServerName = serverName(address)
+	if o.TLS.Presented != nil {
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return o.TLS.Presented, nil }
+	}
 	config.InsecureSkipVerify = o.TLS.AllowInvalidCertificates || o.TLS.AllowInvalidHostnames
 	if !o.TLS.AllowInvalidCertificates {
 		config.VerifyConnection = func(state tls.ConnectionState) error {

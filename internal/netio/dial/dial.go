@@ -44,6 +44,12 @@ func (c *Conn) RemoteAddr() net.Addr {
 	return net.TCPAddrFromAddrPort(address)
 }
 
+// Private reports whether nobody on a network can read what is sent.
+func (c *Conn) Private() bool {
+	far, isTCP := c.Conn.RemoteAddr().(*net.TCPAddr)
+	return c.tls.Enabled || !c.tunnelled && (!isTCP || far.IP.IsLoopback())
+}
+
 // Server connects to a member, and completes the TLS handshake if TLS is on.
 // Monitors and pools both dial here, so that a check proves what a request needs.
 func Server(ctx context.Context, options *uri.Options, address string) (*Conn, error) {
@@ -111,13 +117,13 @@ func explainHandshake(err error) error {
 	default:
 		return fmt.Errorf("TLS handshake: %w", err)
 	}
-	return fmt.Errorf("TLS handshake: %w (%s)", err, hint)
+	return marked{fmt.Errorf("TLS handshake: %w (%s)", err, hint), errTLSSetting}
 }
 
 func (c *Conn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if !c.answered && !c.tls.Enabled && looksLikeAlert(p[:n]) {
-		return 0, errors.New("the server answered plain text with a TLS alert: set tls=true")
+		return 0, marked{errors.New("the server answered plain text with a TLS alert: set tls=true"), errTLSSetting}
 	}
 	c.answered = c.answered || n > 0
 	return n, c.explain(err)
@@ -132,9 +138,12 @@ func (c *Conn) explain(err error) error {
 	switch {
 	case c.answered:
 	case !c.tls.Enabled && closedByPeer(err):
-		return fmt.Errorf("%w (the server hung up without answering plain text: unless it is stopping, it may require TLS, so set tls=true)", marked{err, errHungUp})
-	case c.tls.Enabled && c.tls.CertificateFile == "" && (closedByPeer(err) || wire.IsAlert(err)):
-		return fmt.Errorf("%w (the server hung up after the TLS handshake: unless it is stopping, it may require a client certificate, so set tlsCertificateKeyFile)", err)
+		return fmt.Errorf("%w (the server hung up without answering plain text: unless it is stopping, it may require TLS, so set tls=true)", marked{marked{err, errHungUp}, errTLSSetting})
+	case !c.tls.Enabled || !closedByPeer(err) && !wire.IsAlert(err):
+	case c.tls.CertificateFile == "" && c.tls.Presented == nil:
+		return fmt.Errorf("%w (the server hung up after the TLS handshake: unless it is stopping, it may require a client certificate, so set tlsCertificateKeyFile)", marked{err, errTLSSetting})
+	default:
+		return fmt.Errorf("%w (the server hung up after the TLS handshake: unless it is stopping, it may not accept the client certificate)", marked{err, errTLSSetting})
 	}
 	return err
 }

@@ -43,6 +43,12 @@ func NewConn(conn net.Conn) *Conn { return &Conn{conn: conn} }
 // Close closes the connection.
 func (c *Conn) Close() error { return c.conn.Close() }
 
+// Private reports whether the connection says that nobody on a network can read what is sent.
+func (c *Conn) Private() bool {
+	conn, says := c.conn.(interface{ Private() bool })
+	return says && conn.Private()
+}
+
 // Command sends body and returns the reply, whatever its ok field says.
 func (c *Conn) Command(ctx context.Context, body bsoncore.Document) (bsoncore.Document, error) {
 	if err := c.Send(ctx, body, 0); err != nil {

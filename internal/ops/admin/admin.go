@@ -28,6 +28,7 @@ import (
 // Router is the proxy, as the admin port sees it.
 type Router interface {
 	Health() error
+	Ready() error
 	Status() *status.Snapshot
 	Subscribe(func(cluster string, event sdam.Event)) (cancel func())
 	Pause(ctx context.Context, cluster string) error

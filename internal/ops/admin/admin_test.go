@@ -43,6 +43,8 @@ func open(t *testing.T, token config.Secret) *port {
 	return p
 }
 
+func (p *port) Ready() error { return p.Health() }
+
 func (p *port) Health() error { return nil }
 
 func (p *port) Status() *status.Snapshot {

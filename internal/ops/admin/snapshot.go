@@ -28,7 +28,7 @@ func (s *Server) serveReadiness(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "draining", http.StatusServiceUnavailable)
 		return
 	}
-	answerProbe(w, "ready\n", s.router.Health())
+	answerProbe(w, "ready\n", s.router.Ready())
 }
 
 func answerProbe(w http.ResponseWriter, good string, err error) {

@@ -8,10 +8,12 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/netio/dial"
+	"github.com/mongoroute/mongoroute/internal/preflight"
 	"github.com/mongoroute/mongoroute/sdam"
 	"github.com/mongoroute/mongoroute/selector"
 )
@@ -28,8 +30,19 @@ type Report struct {
 	Ignored []string `json:"ignoredOptions,omitempty"`
 	// Advice says what to configure, if the names that the seeds give cannot be reached, or a seed is a balancer.
 	Advice string `json:"advice,omitempty"`
-	// Error says why Selected is empty.
+	// LoggedIn names the logins that a server has accepted.
+	LoggedIn []string `json:"loggedIn,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+	// Error says why Selected is empty, or why the servers refuse the proxy.
 	Error string `json:"error,omitempty"`
+}
+
+// Failure returns Error as one, or nil.
+func (r *Report) Failure() error {
+	if r.Error == "" {
+		return nil
+	}
+	return errors.New(r.Error)
 }
 
 // Member is one server, under the names that /api/status uses. RTT is nil unless
@@ -84,7 +97,32 @@ func Run(ctx context.Context, cluster *config.Cluster, rp selector.ReadPreferenc
 		report.Error += "; " + report.Advice
 	}
 	report.Advice = cmp.Or(report.Advice, book.Warning())
+	if report.Error == "" {
+		report.take(preflight.Run(context.WithoutCancel(ctx), &cluster.Auth, options, scanner.Description()))
+	}
 	return report, nil
+}
+
+// take fails for any login that the servers refuse, where the proxy itself would go on with the others.
+func (r *Report) take(result preflight.Result) {
+	var faults []string
+	switch {
+	case !result.Settled:
+		faults = []string{"no server could say whether it accepts the proxy's logins; try again when there is a primary"}
+	case result.Refusal != nil:
+		faults = []string{"the servers refuse the proxy: " + result.Refusal.Error()}
+	}
+	for _, l := range result.Logins {
+		if l.Err == nil {
+			r.LoggedIn = append(r.LoggedIn, l.Name)
+		} else if result.Refusal == nil {
+			faults = append(faults, l.Failure().Error())
+		}
+	}
+	r.Error = strings.Join(faults, "; ")
+	if r.Error == "" {
+		r.Warnings = result.Warnings()
+	}
 }
 
 func newReport(d *sdam.Description, criteria selector.Criteria) *Report {

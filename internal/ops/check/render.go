@@ -37,6 +37,9 @@ func (r *Report) WriteText(w io.Writer) error {
 		lines = append(lines, row(fmt.Sprintf("  %d. %s", i+1, step.Rule), list(step.Kept)))
 	}
 	lines = append(lines, row("Selected: "+list(r.Selected)))
+	if len(r.LoggedIn) > 0 {
+		lines = append(lines, row("Logged in as: "+list(r.LoggedIn)))
+	}
 	if len(r.Ignored) > 0 {
 		lines = append(lines, "", row("Ignored in the URI, because they belong to applications or other tools: "+list(r.Ignored)))
 	}

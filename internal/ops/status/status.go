@@ -57,8 +57,10 @@ type Cluster struct {
 	Paused    bool     `json:"paused"`
 	Listeners []string `json:"listeners"`
 	Members   []Member `json:"members"`
-	// Problem says what keeps members out of reach, if their own errors do not.
+	// Problem says what keeps members out of reach, if their own errors do not, or why they refuse the proxy.
 	Problem string `json:"problem,omitempty"`
+	// Rejected says that the servers are up, and will not work with this config.
+	Rejected bool `json:"rejected,omitempty"`
 
 	Clients        int           `json:"clients"`
 	RefusedClients uint64        `json:"refusedClients"` // at a limit, since the start

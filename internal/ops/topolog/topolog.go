@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mongoroute/mongoroute/internal/netio/dial"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
@@ -21,6 +22,12 @@ func Line(e sdam.Event) (line string, ok bool) {
 		line = strings.TrimSpace(fmt.Sprintf("%s (%d earlier topology events were not logged)", line, e.Missed))
 	}
 	return oneLine.Replace(line), line != ""
+}
+
+// IsWarning reports whether the event's line may show a fault in the URI.
+func IsWarning(e sdam.Event) bool {
+	return e.Kind == sdam.ServerChanged && dial.BlamesTLS(e.Server.Err) ||
+		e.Kind == sdam.TopologyChanged && (len(e.Description.Servers) == 0 || e.Description.Incompatible != nil)
 }
 
 func describe(e sdam.Event) string {

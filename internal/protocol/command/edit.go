@@ -35,13 +35,14 @@ type Edits struct {
 	WTimeout       time.Duration // of Majority, unless 0
 	Wrap           bool          // makes a write the first statement of a transaction, whose commit has its write concern
 	StripNumber    bool
+	StripComment   bool
 	StripTime      bool // $clusterTime, and the afterClusterTime that depends on it
 	Majority       bool // w: "majority", with a wtimeout, as a repeated commit needs
 }
 
 // None reports whether the request goes as it came.
 func (e *Edits) None() bool {
-	return e.Number.Transaction == 0 && e.ReadPreference == nil && e.MaxTime == 0 && !e.StripNumber && !e.StripTime && !e.Majority &&
+	return e.Number.Transaction == 0 && e.ReadPreference == nil && e.MaxTime == 0 && !e.StripNumber && !e.StripComment && !e.StripTime && !e.Majority &&
 		e.RecoveryToken == "" && e.Extra == nil && e.Comment == nil && e.CursorID == 0 && e.Snapshot == 0 && !e.Wrap
 }
 
@@ -110,6 +111,8 @@ func (e *Edits) replaces(key []byte) bool {
 		return e.Snapshot != 0
 	case "txnNumber":
 		return e.StripNumber
+	case "comment":
+		return e.StripComment
 	case "$readPreference":
 		return e.ReadPreference != nil || e.Wrap
 	case "cursor": // so that all of a bulkWrite's results come in the first batch

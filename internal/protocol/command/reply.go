@@ -153,6 +153,23 @@ func (r *Reply) Interrupted() bool {
 	return false
 }
 
+// IsRetryable reports whether a driver repeats a numbered write at this reply, where a server sets no labels.
+// A mongos has already repeated one whose write concern has failed.
+func (r *Reply) IsRetryable(fromMongos bool) bool {
+	concern := faultOf(r.writeConcernError)
+	return r.interrupts() || r.Code == ExceededTimeLimit || !fromMongos && (concern.interrupts() || concern.Code == ExceededTimeLimit)
+}
+
+// IsResumable reports whether a driver resumes a change stream at this reply, where a server sets no labels.
+func (r *Reply) IsResumable() bool {
+	const staleShardVersion, staleEpoch, retryChangeStream, staleConfig = 63, 150, 234, 13388
+	switch r.Code {
+	case ExceededTimeLimit, FailedToSatisfyReadPreference, staleShardVersion, staleEpoch, retryChangeStream, staleConfig:
+		return true
+	}
+	return r.interrupts()
+}
+
 // RefusedByDispatcher reports whether a mongod turned the command away before
 // running it. The same codes, with other messages, can come in mid-command.
 func (r *Reply) RefusedByDispatcher() bool {

@@ -232,6 +232,9 @@ func (r *Request) TakesComment(wireVersion int) bool {
 	return !hasComment && r.Kind != GetMore && len(r.Body) <= maxNumberedBody && (wireVersion >= commentAnywhere || r.Is("find") || r.Is("aggregate"))
 }
 
+// RepeatsComment reports whether the request is a getMore with a comment, which drivers send only to servers that take one.
+func (r *Request) RepeatsComment() bool { return r.Kind == GetMore && r.hasComment }
+
 // EndsWork reports whether the command only finishes or gives up what has been begun.
 func (r *Request) EndsWork() bool {
 	return r.Kind == KillCursors || r.Kind == Commit || r.Kind == Abort || r.Is("endSessions")

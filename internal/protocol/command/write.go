@@ -2,6 +2,7 @@ package command
 
 import (
 	"bytes"
+	"regexp"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/opmsg"
@@ -118,6 +119,14 @@ func (r *Request) RefusesNumber(reply *Reply) bool {
 	}
 	// Servers give each such limit a code of its own.
 	return mentionsRetryableWrites(fault.Message) && bytes.Contains(fault.Message, []byte("not supported"))
+}
+
+var noRetryableWrites = regexp.MustCompile(`(?i)^retryable writes are not supported(\.|$)`)
+
+// RefusesAllNumbers reports whether a reply that refuses a number does so for the whole service, as Amazon DocumentDB and Cosmos DB can.
+func (r *Reply) RefusesAllNumbers() bool {
+	const documentDBUnsupported = 301
+	return r.Code == documentDBUnsupported || noRetryableWrites.Match(r.Message)
 }
 
 func mentionsRetryableWrites(message []byte) bool {

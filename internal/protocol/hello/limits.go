@@ -3,6 +3,11 @@
 package hello
 
 import (
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/opmsg"
 	"github.com/mongoroute/mongoroute/sdam"
 )
@@ -15,6 +20,7 @@ type Limits struct {
 	MaxWriteBatchSize     int
 	SessionTimeoutMinutes int64 // 0 if sessions are not supported
 	SetName               string
+	Extra                 string // whole fields, by which tools know a service
 }
 
 // Default is advertised until a member has been reached. It claims MongoDB 8.0:
@@ -30,6 +36,14 @@ var Default = Limits{
 // traces adds a section of a new kind to each OP_MSG.
 const newestWireVersion = 28
 
+// oldestWireVersion is that of MongoDB 4.4, and the least that the proxy claims, since current drivers refuse any less.
+const oldestWireVersion = 9
+
+// IsOverstated reports whether drivers take a server, which may be nil, for a later one. The proxy then supplies what they expect of that.
+func IsOverstated(s *sdam.Server) bool {
+	return s != nil && s.Type.Known() && s.MaxWireVersion < oldestWireVersion
+}
+
 // Of returns the limits of one data-bearing server.
 func Of(s *sdam.Server) Limits {
 	l := Limits{
@@ -38,11 +52,32 @@ func Of(s *sdam.Server) Limits {
 		MaxMessageSize:    min(orDefault(s.MaxMessageSize, Default.MaxMessageSize), Default.MaxMessageSize),
 		MaxWriteBatchSize: orDefault(s.MaxWriteBatchSize, Default.MaxWriteBatchSize),
 		SetName:           s.SetName,
+		Extra:             extraOf(s),
 	}
 	if s.SessionTimeoutMinutes != nil {
 		l.SessionTimeoutMinutes = *s.SessionTimeoutMinutes
 	}
 	return l
+}
+
+// maxExtra bounds the bytes of Limits.Extra.
+const maxExtra = 4 << 10
+
+// extraOf leaves out the fields that name a member, which would lead a client past the proxy.
+func extraOf(s *sdam.Server) string {
+	var extra []byte
+	members := slices.Concat(s.Hosts, s.Passives, s.Arbiters, []string{s.Address, s.Me, s.Primary})
+	for w := bsonwalk.Fields(s.Extra); w.Next(); {
+		text := strings.ToLower(string(w.Data))
+		namesMember := slices.ContainsFunc(members, func(address string) bool {
+			host, _, _ := net.SplitHostPort(address)
+			return address != "" && strings.Contains(text, address) || strings.ContainsAny(host, ".:") && strings.Contains(text, host)
+		})
+		if !namesMember && len(extra)+len(w.Element()) <= maxExtra {
+			extra = append(extra, w.Element()...)
+		}
+	}
+	return string(extra)
 }
 
 func orDefault(n, fallback int) int {
@@ -63,6 +98,6 @@ func (l Limits) Lowest(other Limits) Limits {
 	return Limits{
 		min(l.MaxWireVersion, other.MaxWireVersion), min(l.MaxBSONObjectSize, other.MaxBSONObjectSize),
 		min(l.MaxMessageSize, other.MaxMessageSize), min(l.MaxWriteBatchSize, other.MaxWriteBatchSize),
-		min(l.SessionTimeoutMinutes, other.SessionTimeoutMinutes), l.SetName,
+		min(l.SessionTimeoutMinutes, other.SessionTimeoutMinutes), l.SetName, l.Extra,
 	}
 }

@@ -90,7 +90,8 @@ func (l *Limits) appendLimits(doc []byte) []byte {
 		doc = bsoncore.AppendInt32Element(doc, "logicalSessionTimeoutMinutes", int32(l.SessionTimeoutMinutes))
 	}
 	doc = bsoncore.AppendInt32Element(doc, "minWireVersion", 0)
-	doc = bsoncore.AppendInt32Element(doc, "maxWireVersion", int32(l.MaxWireVersion))
+	doc = bsoncore.AppendInt32Element(doc, "maxWireVersion", int32(max(l.MaxWireVersion, oldestWireVersion)))
+	doc = append(doc, l.Extra...)
 	return bsoncore.AppendBooleanElement(doc, "readOnly", false)
 }
 

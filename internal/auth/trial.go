@@ -1,0 +1,83 @@
+package auth
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
+	"github.com/mongoroute/mongoroute/internal/protocol/command"
+)
+
+// Trial makes an account of what a server says to connections that have logged in with a credential.
+// Its caller sends Command, and passes the reply to Take, until Command is nil.
+type Trial struct {
+	Command []byte
+	// Account is complete once Command is nil.
+	Account *Account
+
+	secondaryOK bool
+	take        func(*command.Reply)
+	roles       []byte // an external user's, which its certificate or its directory may give it
+}
+
+// NewTrial takes a name with no User for a certificate.
+func NewTrial(name Name, credential Credential, secondaryOK bool) *Trial {
+	t := &Trial{Account: &Account{name: name, credential: credential}, secondaryOK: secondaryOK}
+	if name.DB == External {
+		t.ask(bsoncore.NewDocumentBuilder().AppendInt32("connectionStatus", 1), t.takeStatus)
+	} else {
+		t.ask(usersInfo(name), t.takeUser)
+	}
+	return t
+}
+
+func (t *Trial) ask(question *bsoncore.DocumentBuilder, take func(*command.Reply)) {
+	t.Command, t.take = onAdmin(question, t.secondaryOK), take
+}
+
+// Take returns an error that wraps ErrRejected if the server refuses the credential.
+func (t *Trial) Take(body []byte) error {
+	a, reply := t.Account, command.ReplyOf(body)
+	t.Command = nil
+	switch {
+	case reply.OK:
+		t.take(reply)
+	case isWithheld(reply):
+		a.RestrictionsHidden = true
+	default:
+		return failureOf(reply)
+	}
+	if a.name.User == "" {
+		return errors.New("the server does not say whom the certificate logs in as")
+	}
+	if listed, isListed := a.credential.(*Listed); isListed && t.Command == nil {
+		return listed.complete(a)
+	}
+	return nil
+}
+
+func (t *Trial) takeStatus(reply *command.Reply) {
+	info, name := bsonwalk.Lookup(reply.Body, "authInfo").Document(), &t.Account.name
+	user := bsonwalk.Lookup(bsonwalk.Lookup(info, "authenticatedUsers").Array(), "0").Document()
+	name.User = cmp.Or(string(bsonwalk.Lookup(user, "user").Text()), name.User)
+	t.roles = slices.Clone(bsonwalk.Lookup(info, "authenticatedUserRoles").Array())
+	t.ask(usersInfo(*name), t.takeUser)
+}
+
+func (t *Trial) takeUser(reply *command.Reply) {
+	a, user := t.Account, firstUser(reply.Body)
+	a.readUser(user)
+	a.RestrictionsHidden = a.name.DB != External && !bsonwalk.Lookup(user, "inheritedAuthenticationRestrictions").Present()
+	if bsonwalk.Lookup(t.roles, "0").Present() {
+		t.ask(bsoncore.NewDocumentBuilder().AppendArray("rolesInfo", t.roles).AppendBoolean("showAuthenticationRestrictions", true), t.takeRoles)
+	}
+}
+
+func (t *Trial) takeRoles(reply *command.Reply) {
+	for roles := bsonwalk.Fields(bsonwalk.Lookup(reply.Body, "roles").Array()); roles.Next(); {
+		t.Account.restrictions.read(roles.Document())
+	}
+}
