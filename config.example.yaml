@@ -21,18 +21,20 @@ clusters:
       longWaits: 1000 # for each user's change streams and the like, and again for stalled requests
       maxConnections: 4000 # in all, however many users there are
 
-    # Mode none: no logins. The default if the URI has no account.
-    # Mode lookup: clients log in as their own database user. The default if it has one.
-    # Mode users: the same, but checked against the list below.
+    # Mode passthrough: clients log in as their own database user. The default if the URI has no account.
+    # Mode lookup: the same, checked through the URI's account. The default if it has one.
+    # Mode users: the same, checked against the list below.
     # Mode shared: no logins, and every client is the URI's account.
+    # Mode none: no logins.
     auth:
       #mode: users
       #users:
       #  - name: app
       #    database: admin
       #    password: ${APP_PASSWORD}
+      #certificates: [billing.pem] # of the clients that log in by X.509, each with its key
       idleTimeout: 1m # a user's connections close this long after its last client
-      passwordGrace: 1h # in mode lookup, clients stay this long after their password has changed
+      passwordGrace: 1h # clients stay this long after their password has changed
 
     # How long the proxy remembers the server of an unused cursor or transaction.
     # Keep both above the server's own limits.

@@ -15,6 +15,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 	"gopkg.in/mgo.v2/bson"
+
+	"github.com/mongoroute/mongoroute/test/mongotest"
 )
 
 const stormClients = 5000
@@ -25,12 +27,18 @@ var (
 	secureMongod = &upstreamKind{start: startSecureMongod}
 )
 
+// passthrough has no account, so it starts by knowing no user.
+var passthrough = contender{name: mongoroute.name + ", passthrough", start: func(ctx context.Context, r *rig, _ scenario) (*front, error) {
+	config := fmt.Sprintf(tlsConfig, mongotest.WithAccount(r.upstream.uri, "", ""), r.upstream.tls.certificate)
+	return r.startProxy(ctx, mongotest.ProxyOptions{Config: config})
+}}
+
 func loginStorm() scenario {
 	return scenario{
 		name: "storm", title: "5,000 clients that connect with TLS, log in and find, all at once, and a small find beside them, real mongod",
-		upstream: secureMongod, contenders: []contender{direct, tlsMongoroute}, files: stormClients, stretch: veryLongRounds,
+		upstream: secureMongod, contenders: []contender{direct, tlsMongoroute, passthrough}, files: stormClients, stretch: veryLongRounds,
 		measure: measureStorm, columns: []metric{allReady, besideP99}, plot: allReady,
-		targets: []target{atMost(1, allReady, direct), atMost(1, besideP99, direct)},
+		targets: []target{atMost(1, allReady, direct), atMost(1, besideP99, direct), relative(allReady, passthrough, 1.1, tlsMongoroute)},
 	}
 }
 

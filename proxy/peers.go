@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -41,15 +42,16 @@ func (p *Proxy) describe() peers.State {
 }
 
 // takeOver gives an instance that starts its peers' pause and exclusions.
-func (p *Proxy) takeOver() {
+func (p *Proxy) takeOver() (err error) {
 	defer p.instance.Peers.Open()
 	for _, state := range p.instance.Peers.Join(p.instance.Ctx, peerPatience) {
 		for _, theirs := range state.Clusters {
-			if c, err := p.named(theirs.Name); err == nil {
-				c.TakeOver(theirs)
+			if c := p.layout.Load().cluster(theirs.Name); c != nil {
+				err = cmp.Or(err, c.TakeOver(theirs))
 			}
 		}
 	}
+	return err
 }
 
 // hasSuccessor reports whether a peer is ready, and not shutting down too.

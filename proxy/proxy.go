@@ -59,11 +59,13 @@ func Start(settings Config, log *zap.Logger) (*Proxy, error) {
 	p.layout.Store(new(layout))
 	p.servePeers()
 	next, err := p.prepare(cfg)
+	if err == nil {
+		err = p.apply(next, p.takeOver)
+	}
 	if err != nil {
 		p.stop()
 		return nil, err
 	}
-	p.apply(next, p.takeOver)
 	p.logFileLimit(cfg)
 	return p, nil
 }

@@ -36,8 +36,7 @@ func (p *Proxy) Reload(settings Config) error {
 		next.abandon()
 		return err
 	}
-	p.apply(next, func() {})
-	return nil
+	return p.apply(next, func() error { return nil })
 }
 
 // change is a config that is ready to be applied. No client has seen any of it.
@@ -149,8 +148,8 @@ func (p *Proxy) prepareListeners(next *change) error {
 	return nil
 }
 
-// apply calls ready before any new listener lets a client in.
-func (p *Proxy) apply(next *change, ready func()) {
+// apply calls ready before any new listener lets a client in, and lets none in if that fails.
+func (p *Proxy) apply(next *change, ready func() error) error {
 	next.moves.Inherit()
 	p.configure(next.cfg)
 	var listeners []*cluster.Listener
@@ -168,10 +167,13 @@ func (p *Proxy) apply(next *change, ready func()) {
 		c.Tried(result)
 	}
 	p.linkPeers(next.cfg)
-	ready()
+	if err := ready(); err != nil {
+		return err
+	}
 	p.instance.Sync()
 	for _, l := range next.listeners {
 		l.open()
 	}
 	p.retire(old, &next.layout)
+	return nil
 }

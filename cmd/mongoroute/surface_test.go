@@ -40,7 +40,8 @@ func TestWhatUsersDependOnIsKept(t *testing.T) {
 	s.addEach("route", admin.Routes())
 	s.addEach("metric", metricSeries())
 	for _, line := range promised {
-		if !slices.Contains(s.lines, line) {
+		keeps := func(now string) bool { return now == line || strings.HasPrefix(now, line+"|") } // a key may gain choices
+		if !slices.ContainsFunc(s.lines, keeps) {
 			t.Errorf("users depend on this, and it is gone or changed: %s", line)
 		}
 	}

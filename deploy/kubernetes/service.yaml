@@ -1,6 +1,6 @@
-# Not run: no test applies this to a cluster.
+# A test runs these arguments and URIs, but none applies the file to a cluster.
 #
-# Several proxies behind a Service, at mongodb://mongoroute:27017/?loadBalanced=true.
+# Several proxies behind a Service, at mongodb://USER:PASSWORD@mongoroute:27017/?loadBalanced=true.
 # Put your own image in, and make the secret first:
 #
 #   kubectl create secret generic mongoroute --from-literal=uri='mongodb://...' \

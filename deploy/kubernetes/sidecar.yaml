@@ -1,11 +1,13 @@
-# Not run: no test applies this to a cluster.
+# A test runs these arguments and URIs, but none applies the file to a cluster.
 #
 # A proxy in each of the application's pods, at mongodb://127.0.0.1:27017. As a
 # native sidecar (Kubernetes 1.29 or later) it starts before the application and
-# stops after it. Put your own images in, and make the secret first:
+# stops after it. Put your own images in, and make the secrets first. The proxy's URI
+# needs no account, since the application logs in as its own database user:
 #
 #   kubectl create secret generic mongoroute --from-literal=uri='mongodb://...' \
 #     --from-literal=admin-token="$(openssl rand -hex 32)"
+#   kubectl create secret generic app --from-literal=user=... --from-literal=password=...   # percent-encoded
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -18,6 +20,7 @@ spec:
     metadata:
       labels: {app: app}
     spec:
+      enableServiceLinks: false # they could set MONGOROUTE_ variables
       terminationGracePeriodSeconds: 60 # the application's drain, then the proxy's
       initContainers:
         - name: mongoroute
@@ -25,7 +28,7 @@ spec:
           imagePullPolicy: IfNotPresent
           restartPolicy: Always
           # Probes come to the pod's address, so the admin port cannot stay on loopback.
-          args: [--admin, ":9217", --log-format, json]
+          args: [--listen, "127.0.0.1:27017", --admin, ":9217", --log-format, json]
           env:
             - name: MONGOROUTE_UPSTREAM
               valueFrom:
@@ -53,4 +56,10 @@ spec:
         - name: app
           image: app
           env:
-            - {name: MONGODB_URI, value: "mongodb://127.0.0.1:27017"}
+            - name: DB_USER
+              valueFrom:
+                secretKeyRef: {name: app, key: user}
+            - name: DB_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: app, key: password}
+            - {name: MONGODB_URI, value: "mongodb://$(DB_USER):$(DB_PASSWORD)@127.0.0.1:27017/?authSource=admin"}

@@ -163,7 +163,7 @@ func (c *Cluster) change(edit func(*View)) {
 	c.Instance.replaceMembers(old.Members, next.Members)
 	next.AdvertisedLimits = lowestLimits(next.Members, old.AdvertisedLimits)
 	next.identity = identityOf(old.identity, d.Options, next.Discovered)
-	if next.AdvertisedLimits != old.AdvertisedLimits || next.identity != old.identity || next.Draining != old.Draining {
+	if next.AdvertisedLimits != old.AdvertisedLimits || next.identity != old.identity || next.Leaving != old.Leaving || next.Draining != old.Draining {
 		next.Version.Counter++
 	}
 	c.Timeline.Observe(next.Description, time.Now())

@@ -16,6 +16,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/netio/dial"
 	"github.com/mongoroute/mongoroute/internal/netio/transport"
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
+	"github.com/mongoroute/mongoroute/internal/peers"
 	"github.com/mongoroute/mongoroute/internal/protocol/hello"
 	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/sdam"
@@ -83,7 +84,8 @@ type Deployment struct {
 	accountLabel  string
 
 	advice      atomic.Pointer[string]
-	reseededFor string // why the one before it had no server left
+	movedFrom   peers.Set // the other cluster that it has replaced, if any
+	reseededFor string    // why the one before it had no server left
 
 	// Guarded by Cluster.mu.
 	hidden     []hiddenMember

@@ -45,11 +45,12 @@ func (moves Moves) Inherit() {
 		if old := c.View(); old.Deployment == d {
 			c.Refresh()
 		} else if overlap(old.Description, d.Topology.Description()) && !old.HasOnlyStalePrimary() {
-			d.Clock, d.FormerStreams = old.Deployment.Clock, old.Deployment.FormerStreams
+			d.Clock, d.FormerStreams, d.movedFrom = old.Deployment.Clock, old.Deployment.FormerStreams, old.Deployment.movedFrom
 			if !changesUser(old, d) {
 				d.Memory = old.Deployment.Memory
 			}
 		} else {
+			d.movedFrom = old.Set()
 			d.beginHistory(old)
 		}
 	}

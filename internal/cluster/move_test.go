@@ -69,6 +69,7 @@ func TestAMoveCarriesOverOnlyWhatStillHolds(t *testing.T) {
 			options.Username = test.user
 			next := r.NewDeployment(&options, servers, servers)
 			Moves{r.Cluster: next}.Start()
+			Moves{r.Cluster: next}.Inherit()
 			if next.SameServers(old) != test.memory {
 				r.Errorf("the memory is kept: %v", next.SameServers(old))
 			}

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/gob"
+	"fmt"
 	"slices"
 	"time"
 
@@ -59,11 +60,16 @@ func (v *View) Set() peers.Set {
 func (c *Cluster) Describe() peers.Cluster {
 	v := c.View()
 	replays := v.Config.Replay
-	return peers.Cluster{Name: c.Name, Set: v.Set(), Paused: v.paused, Excluded: v.excluded, ReplaysTransactions: replays.Transactions, ReplaysCursors: replays.Cursors}
+	return peers.Cluster{Name: c.Name, Set: v.Set(), Paused: v.paused, Excluded: v.excluded, ReplaysTransactions: replays.Transactions, ReplaysCursors: replays.Cursors,
+		MovedFrom: v.Deployment.movedFrom}
 }
 
 // TakeOver adopts the pause and the exclusions of a peer's cluster of this name. In a move, that may lead elsewhere.
-func (c *Cluster) TakeOver(theirs peers.Cluster) {
+// It returns an error if the move is over, and this instance has missed it.
+func (c *Cluster) TakeOver(theirs peers.Cluster) error {
+	if own := c.View().Set(); !theirs.Paused && own.Same(theirs.MovedFrom) && !own.Same(theirs.Set) {
+		return fmt.Errorf("a peer has moved cluster %s from %v to %v, so writes through this instance would be left behind: give it the peer's uri", c.Name, own, theirs.Set)
+	}
 	if theirs.Paused {
 		c.SetPaused(true)
 	}
@@ -72,6 +78,7 @@ func (c *Cluster) TakeOver(theirs peers.Cluster) {
 			c.setExcluded(address, true)
 		}
 	}
+	return nil
 }
 
 // ServePeers answers their claims, and hears their news.
@@ -148,7 +155,7 @@ func (c *Cluster) claim(v *View, work *session.Claim) (answer session.ClaimResul
 		if h.Weight() > 0 {
 			return answer
 		}
-		answer.Open = h.Busy || h.Kept || silent
+		answer.Open, answer.Accounted = h.Busy || h.Kept || silent, h.Busy || h.Kept || group.Past().Exited
 		if h.Kept || held.Err() != nil || !h.Busy && (!silent || !relinked(members, group.Settle(held, patience))) {
 			return answer
 		}
@@ -163,18 +170,20 @@ func relinked(before, now []peers.Member) bool {
 	})
 }
 
-// anyReplays goes by what each peer has last said, for whichever of its clusters.
+// anyReplays goes by what each peer has last said, for whichever of its clusters. One that has never said may replay.
 func (c *Cluster) anyReplays(v *View, transactions bool) bool {
-	all := []peers.Cluster{c.Describe()}
-	for _, m := range c.Instance.Peers.Members() {
-		all = append(all, m.State.Clusters...)
+	replays := func(other peers.Cluster) bool {
+		return transactions && other.ReplaysTransactions || !transactions && other.ReplaysCursors
 	}
-	return v.MayBeReplicaSet() && slices.ContainsFunc(all, func(other peers.Cluster) bool {
-		return all[0].Set.Same(other.Set) && (transactions && other.ReplaysTransactions || !transactions && other.ReplaysCursors)
-	})
+	own, past := c.Describe(), c.Instance.Peers.Past()
+	found := replays(own) || past.Unknown || slices.ContainsFunc(past.States, func(s peers.State) bool { return slices.ContainsFunc(s.Clusters, replays) })
+	for _, m := range c.Instance.Peers.Members() {
+		found = found || slices.ContainsFunc(m.State.Clusters, func(other peers.Cluster) bool { return own.Set.Same(other.Set) && replays(other) })
+	}
+	return found && v.MayBeReplicaSet()
 }
 
-// askAll returns at the first news, which no other peer's answer could change.
+// askAll returns at the first news, which no other peer's answer could change, unless that has an old cursor's later position.
 func (c *Cluster) askAll(ctx context.Context, members []peers.Member, patience time.Duration, asked claim) (all session.Handover, silent bool) {
 	ctx, cancel := awake.WithTimeout(ctx, patience)
 	defer cancel()
@@ -190,7 +199,8 @@ func (c *Cluster) askAll(ctx context.Context, members []peers.Member, patience t
 		reply := <-replies
 		all.Add(reply.Result)
 		silent = silent || reply.Err != nil
-		if all.Weight() >= max(len(asked.Claim.Cursors), 1) {
+		counts := slices.ContainsFunc(all.Cursors, func(n session.CursorNews) bool { return n.Released.Progress != session.Progress{} })
+		if all.Weight() >= max(len(asked.Claim.Cursors), 1) && !counts {
 			break
 		}
 	}

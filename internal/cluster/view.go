@@ -25,7 +25,7 @@ type View struct {
 	Members                             []*Member // parallel to Description.Servers
 
 	AdvertisedLimits hello.Limits
-	Version          sdam.TopologyVersion // rises when AdvertisedLimits, identity or Draining changes
+	Version          sdam.TopologyVersion // rises when AdvertisedLimits, identity, Leaving or Draining changes
 	identity         Identity
 	Leaving          bool // it is about to shut down
 	Draining         bool // the proxy is shutting down

@@ -47,7 +47,7 @@ func TestAModeMustFitItsURIAndItsList(t *testing.T) {
 		"uri: 'mongodb://u:SECRET@a', auth: {mode: none}":                           "none does not use the URI's account",
 		"uri: 'mongodb://a', auth: {mode: users}":                                   "users needs a list",
 		"uri: 'mongodb://a', auth: {users: [" + ann + "]}":                          "only in mode users",
-		"uri: 'mongodb://a', auth: {mode: users, users: [" + ann + "," + ann + "]}": "has this name and database too",
+		"uri: 'mongodb://a', auth: {mode: users, users: [" + ann + "," + ann + "]}": "has this name, database and password too",
 	} {
 		_, err := Parse("c.yaml", []byte("clusters: [{name: a, "+cluster+"}]"))
 		wantFault(t, err, want)

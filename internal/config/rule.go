@@ -99,7 +99,7 @@ func (c *Cluster) checkRules(d *decoder) {
 		}
 		first[r.Name] = r
 		if r.Match.User != nil && c.Auth.Mode == AuthNone {
-			d.failf(&r.Match.User, "can never match, since auth.mode is none: match by appName or clientAddress, or give the URI an account")
+			d.failf(&r.Match.User, "can never match, since auth.mode is none: match by appName or clientAddress, or choose another mode")
 		}
 	}
 }

@@ -83,7 +83,7 @@ func (r *request) fail(code command.Code, cause string) {
 // reject ends the request with an error of the proxy's.
 func (r *request) reject(err *command.Error) {
 	verdict := r.work.Failed(err)
-	if verdict.Action == session.Tell && !r.abandoned && r.pieces == nil {
+	if verdict.Action == session.Tell && verdict.HangUp == nil && !r.abandoned && r.pieces == nil {
 		r.tell(verdict.News, verdict.Abort(), func() { r.giveError(err) })
 		return
 	}

@@ -281,8 +281,11 @@ func (f *freshRead) missesIndex(reply *command.Reply) bool {
 	return f.reliesOn(r.server) && !f.secondaryOnly && r.history.Class == route.Read && r.resendable() && reply.LacksIndex()
 }
 
+// adapt has a read that counts on a primary say so, since one that has just stepped down would serve it otherwise.
 func (f *freshRead) adapt(edits *command.Edits) {
-	if r := f.r; f.guarded && r.server.Type == sdam.Mongos && r.cmd.ReadPreference.Present() {
+	r := f.r
+	onPrimary := r.server.Type == sdam.Mongos || r.server.Type == sdam.RSPrimary && r.router.view.Description.Type != sdam.Single
+	if f.guarded && onPrimary && r.cmd.ReadPreference.Present() {
 		edits.ReadPreference = primaryOnly
 	}
 }

@@ -52,7 +52,11 @@ func (g *greeting) resume() {
 		return
 	}
 	rt.awaiting.PushBack(&r.node)
-	r.wakeUp(rt.loop.Now()+g.MaxAwait, g.send)
+	wait := g.MaxAwait
+	if rt.view.Leaving {
+		wait = min(wait, leavingAwait)
+	}
+	r.wakeUp(rt.loop.Now()+wait, g.send)
 }
 
 func (g *greeting) abandon() { g.r.finish() }

@@ -12,10 +12,13 @@ import (
 // leavingDelay raises a driver's average by 50 ms at its next measurement. The usual window is 15 ms.
 const leavingDelay = 250 * time.Millisecond
 
-// measuresLeaving reports whether the hello is one by which a driver measures the round trip to such an instance.
+// leavingAwait cuts a monitor's wait short, since a driver acts on a measurement only when its monitor has a reply.
+const leavingAwait = 500 * time.Millisecond
+
+// measuresLeaving reports whether the hello is one by which a driver may measure the round trip to such an instance. For some, the first is a handshake.
 func (g *greeting) measuresLeaving() bool {
 	r := g.r
-	return r.router.view.Leaving && !r.client.draining() && !g.Awaitable && g.Client == nil && !r.client.loadBalanced && !r.cmd.Unacknowledged()
+	return r.router.view.Leaving && !r.client.draining() && !g.Awaitable && !r.client.loadBalanced && !r.cmd.Unacknowledged()
 }
 
 // resumeInterval is how often a change stream is asked to move, since its driver may bring it back here.

@@ -2,6 +2,7 @@ package forward
 
 import (
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/netio/transport"
@@ -12,10 +13,10 @@ import (
 
 // This file has requests wait for other instances.
 
-// abortPatience is how long an instance with no peers keeps a statement's error back for the abort of its transaction.
+// abortPatience is how long a statement's error is kept back for the abort of its transaction.
 const abortPatience = 2 * time.Second
 
-var errUnheard = errors.New("the proxy has failed a statement, and cannot reach a peer that might commit the rest of its transaction")
+var errUnheard = errors.New("the proxy has failed a request, and cannot reach a peer that might go on with its transaction or cursor")
 
 // claim has the peers release the request's transaction or cursor, before the rules look at it.
 func (r *request) claim(work *session.Claim) {
@@ -33,25 +34,27 @@ func (r *request) claim(work *session.Claim) {
 // promises that. So if a peer is out of reach the client is closed, which promises nothing.
 func (r *request) tell(news *session.News, abort *session.Abort, then func()) {
 	rt, w := r.router, r.waitForCallback()
-	if !rt.instance.HasPeers() {
-		timer := transport.AfterAwake(rt.loop, abortPatience, func() { w.end(then) })
-		rt.cluster.Abort(rt.index, abort, func(error) {
-			timer.Stop()
-			w.end(then)
-		})
-		return
-	}
-	rt.cluster.Abort(rt.index, abort, func(error) {})
-	rt.cluster.Tell(rt.index, news, func(heard bool) {
+	both := afterBoth(func(unheard error) {
 		w.end(func() {
-			if heard {
+			if unheard != nil {
+				r.hangUp(unheard)
+			} else if rt.instance.HasPeers() {
 				r.work.Told()
-			} else {
-				r.hangUp(errUnheard)
 			}
 			then()
 		})
 	})
+	aborted := sync.OnceFunc(func() { both(nil) })
+	timer := transport.AfterAwake(rt.loop, abortPatience, aborted)
+	rt.cluster.Abort(rt.index, abort, func(error) {
+		timer.Stop()
+		aborted()
+	})
+	if rt.instance.HasPeers() {
+		rt.cluster.Tell(rt.index, news, func(heard bool) { both(errorIf(!heard, errUnheard)) })
+	} else {
+		both(nil)
+	}
 }
 
 // tellLater is for news that no request waits for, which may be nil.

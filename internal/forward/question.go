@@ -92,6 +92,8 @@ func (q *question) answered(s *sdam.Server, serves uint64, began time.Duration) 
 	round, points := q.round, reads.PointsOf(s)
 	if s.Type == sdam.RSPrimary {
 		q.latest = points
+	} else {
+		q.router.view.Deployment.Topology.RequestCheck()
 	}
 	unsettled := q.unsettled()
 	q.waiting.Each(func(r *request) {

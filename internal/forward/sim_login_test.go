@@ -8,6 +8,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/cluster"
+	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
 
@@ -20,7 +21,8 @@ func quietSimulation(t *testing.T) *simulation {
 }
 
 func TestALookUpThatBeganBeforeAChangeDoesNotVouchForTheUser(t *testing.T) {
-	s, name := quietSimulation(t), auth.Name{DB: "admin", User: "u"}
+	s, name := quietSimulation(t), cluster.Login{Name: auth.Name{DB: "admin", User: "u"}}
+	s.cluster.View().Config.Auth.Mode = config.AuthLookup
 	d, key := s.cluster.Directory, base64.StdEncoding.EncodeToString(make([]byte, 32))
 	serve := func(users ...any) {
 		s.set.damage, s.set.damageLeft = opmsg.AppendMsg(nil, 0, 0, 0, doc("users", array(users...), "ok", 1)), 10
@@ -32,7 +34,7 @@ func TestALookUpThatBeganBeforeAChangeDoesNotVouchForTheUser(t *testing.T) {
 	s.runUntil(func() bool { return s.set.damageLeft < 10 }) // the answer is on its way
 
 	serve()
-	if !slices.Contains(d.InvalidateAll(), name) {
+	if !slices.Contains(d.InvalidateAll(false), name) {
 		t.Error("a user who is logging in would not be checked again")
 	}
 	var verdict *cluster.Record

@@ -43,6 +43,7 @@ type Group struct {
 	handlers map[string]handler
 	names    map[string]*name
 	peers    map[string]*Peer
+	past     map[string]pastPeer // by address
 	outbox   outbox
 	changed  chan struct{} // closed and replaced at each change
 }
@@ -62,7 +63,7 @@ type Peer struct {
 // New returns a group that has no peers yet. describe says what they are told of this instance.
 func New(log *zap.Logger, describe func() State) *Group {
 	g := &Group{ID: rand.Text(), log: log, describe: describe, started: time.Now(), open: make(chan struct{}),
-		handlers: map[string]handler{}, names: map[string]*name{}, peers: map[string]*Peer{}, changed: make(chan struct{})}
+		handlers: map[string]handler{}, names: map[string]*name{}, peers: map[string]*Peer{}, past: map[string]pastPeer{}, changed: make(chan struct{})}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	stateMethod.Handle(g, func(context.Context, bool) (State, error) { return g.state(), nil })
 	return g

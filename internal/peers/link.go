@@ -79,6 +79,7 @@ func (g *Group) leave(p *Peer, session *yamux.Session, cause error) {
 	if len(p.sessions) > 0 || g.ctx.Err() != nil {
 		return
 	}
+	g.remember(p, !errors.Is(cause, errSilent))
 	p.forgetAt = p.since.Add(rememberClosed)
 	level := zap.InfoLevel
 	if errors.Is(cause, errSilent) {

@@ -126,7 +126,11 @@ func (g *Group) deliver(ctx context.Context, p *Peer, session *yamux.Session) {
 // noteHeard is called under the lock.
 func (g *Group) noteHeard(p *Peer, number uint64) {
 	p.heard = max(p.heard, number)
+	someStopped := slices.ContainsFunc(g.members(), func(m Member) bool { return m.Stopped }) // or a firewall makes it seem so
 	for all := g.heardByAll(); g.outbox.before < all; {
 		g.outbox.letGo()
+		if someStopped {
+			g.outbox.droppedAt = time.Now()
+		}
 	}
 }

@@ -24,10 +24,12 @@ type State struct {
 
 // Cluster is one of an instance's.
 type Cluster struct {
-	Name     string
-	Set      Set
-	Paused   bool
-	Excluded []string
+	Name string
+	Set  Set
+	// MovedFrom is the deployment that a reload has replaced with Set, if any.
+	MovedFrom Set
+	Paused    bool
+	Excluded  []string
 
 	ReplaysTransactions, ReplaysCursors bool
 }

@@ -287,7 +287,7 @@ func TestABadRuleIsRefusedWithItsCause(t *testing.T) {
 		"{name: a, match: {shape: abc}}": "not a shape's id", "{name: a, match: {clientAddress: host}}": "neither an IP address",
 		"{name: a, maxConcurrent: 0}": "too small", "{name: a, maxTime: 5}": "unit", "{name: a, match: {user: ann}}": "auth.mode is none",
 	} {
-		if _, err := config.Parse("test", []byte("clusters: [{name: a, uri: 'mongodb://a', rules: ["+list+"]}]")); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := config.Parse("test", []byte("clusters: [{name: a, uri: 'mongodb://a', auth: {mode: none}, rules: ["+list+"]}]")); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", list, err)
 		}
 	}

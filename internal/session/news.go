@@ -23,6 +23,8 @@ type ClaimResult struct {
 	Strict bool
 	// Open says that an instance which may have the work has neither released it nor said that it has none.
 	Open bool
+	// Accounted says that a peer has the work, or that one which may have had it has stopped.
+	Accounted bool
 }
 
 // News is what has become of some work. To hear it twice changes nothing.

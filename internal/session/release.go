@@ -2,6 +2,7 @@ package session
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -97,14 +98,24 @@ func (t *Transaction) hear(n *TransactionNews, now time.Duration) {
 
 // tell has a statement's failure wait until no other instance would commit the rest. It is called under mu.
 func (t *Transaction) tell(w *Work, v Verdict) Verdict {
-	if t.state.refused() && t.shared() && !t.told && !w.cmd.StartsTransaction && v.HangUp == nil {
-		v.Action, v.News = Tell, new(t.news())
+	if !t.state.refused() || !t.shared() || t.told || w.cmd.StartsTransaction || v.HangUp != nil {
+		return v
+	}
+	v.Action, v.News = Tell, new(t.news())
+	mayBeReplayed := w.claimed.Strict || w.cluster.replayingElsewhere().Transactions
+	if w.cluster.HasPeers() && mayBeReplayed && t.origin == elsewhere && !t.released && !w.claimed.Accounted {
+		v.HangUp = errNoOwner
 	}
 	return v
 }
 
+var errNoOwner = errors.New("the proxy has failed a statement of a transaction that no peer has begun, so an instance that is not among them might commit the rest")
+
 // Told follows a verdict of Tell, once every instance has heard.
 func (w *Work) Told() {
+	if w.transaction == nil {
+		return
+	}
 	w.transaction.mu.Lock()
 	defer w.transaction.mu.Unlock()
 	w.transaction.told = true
@@ -164,6 +175,19 @@ func (c *Cursor) isReleased() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.released
+}
+
+// tellOfLoss has a getMore's failure wait until no other instance would go on behind the lost batch. c may be nil.
+func (c *Cursor) tellOfLoss(w *Work) Verdict {
+	if c == nil || !w.cluster.HasPeers() || !w.history.MayHaveRun() {
+		return Verdict{}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.released || c.state != CursorLost {
+		return Verdict{}
+	}
+	return Verdict{Action: Tell, News: &News{Cursors: []CursorNews{{Owner: c.owner, ID: c.id, Lost: true}}}}
 }
 
 // countsElsewhere reports whether another instance may have a later Progress.

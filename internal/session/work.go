@@ -436,8 +436,11 @@ func (w *Work) BatchLost(server string) Verdict {
 
 // Failed follows an error that the proxy gives in place of a server's reply.
 func (w *Work) Failed(cause *command.Error) Verdict {
-	if !w.isStatement() || w.tables != w.cluster.Tables {
+	switch {
+	case w.cluster == nil || w.tables != w.cluster.Tables:
 		return Verdict{}
+	case !w.isStatement():
+		return w.cursor.tellOfLoss(w)
 	}
 	t := w.join()
 	if t == nil {

@@ -19,12 +19,8 @@ import (
 	"syscall"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
-
 	"github.com/mongoroute/mongoroute/test/mongotest/traffic"
 )
-
-const wireVersion42 = 8
 
 type settings struct {
 	seed   uint64
@@ -44,7 +40,6 @@ func main() {
 	flag.DurationVar(&s.delay, "delay", 2*time.Millisecond, "the round trip between the proxy and the members; 0 adds none")
 	flag.StringVar(&s.plant, "plant", "", "test the checks: run a proxy that is built with this `fault`, and fail unless they notice: "+plantNames())
 	flag.Parse()
-	topology.SupportedWireVersions.Min = wireVersion42 // the driver refuses that server, but sends the workers' commands in a form that it takes
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	err := run(ctx, s, os.Stdout)
 	stop()

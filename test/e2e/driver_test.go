@@ -28,7 +28,6 @@ type driver struct {
 func (a *app) driver(extra ...*options.ClientOptions) *driver {
 	t := a.t
 	t.Helper()
-	needsServer(t, 4, 4)
 	d := &driver{t: t, ctx: bounded(t)}
 	var cleared atomic.Int32
 	base := options.Client().ApplyURI(a.proxy.URI()).SetPoolMonitor(&event.PoolMonitor{Event: func(e *event.PoolEvent) {

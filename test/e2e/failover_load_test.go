@@ -41,6 +41,27 @@ func TestClientsUnderLoadSeeNoFailover(t *testing.T) {
 			load.advance()
 			load.check()
 		}},
+		{"PyMongo writes, commits and watches through a step-down and a crash", func(t *testing.T, set failoverSet) {
+			python, err := mongotest.PyMongo(t.Context())
+			must(t, err)
+			a, ended := startProxy(t, proxyOptions{uri: set.URI() + longTimeouts}), make(chan error, 1)
+			go func() { ended <- python.Run(t.Context(), "testdata/python/failover.py", a.proxy.URI(), a.db) }()
+			c, rounds := a.dial(), 0
+			advance := func() {
+				await(t, "further rounds", func() bool {
+					return len(ended) > 0 || number(t, c.ok("count", "counters", "query", doc("n", doc("$gt", rounds+3))), "n") == 2
+				})
+				rounds = number(t, batch(t, c.ok("find", "counters"))[0], "n")
+			}
+			advance()
+			set.stepDown(t)
+			advance()
+			revive := set.kill(t)
+			advance()
+			c.ok("insert", "stop", "documents", bson.A{doc()})
+			must(t, <-ended)
+			revive()
+		}},
 		{"every member is restarted in turn", func(t *testing.T, set failoverSet) {
 			load := failoverLoadOn(startProxy(t, proxyOptions{uri: set.URI() + longTimeouts, loops: 2}))
 			primary := set.primary(t)
@@ -58,7 +79,6 @@ func TestClientsUnderLoadSeeNoFailover(t *testing.T) {
 
 func TestClientsUnderLoadDoNotSeeAMongosKilled(t *testing.T) {
 	t.Parallel()
-	needsServer(t, 4, 4)
 	cluster := mongotest.Use(t, mongotest.StartSharded, mongotest.ShardedOptions{Mongos: 2, Shards: 2})
 	a := startProxy(t, proxyOptions{uri: cluster.URI() + longTimeouts + wideWindow}).spreadOver(cluster, "retries off", "retries on")
 	load := failoverLoadOn(a)
@@ -76,7 +96,6 @@ func TestClientsUnderLoadDoNotSeeAMongosKilled(t *testing.T) {
 
 func TestClientsUnderLoadDoNotSeeAShardStepDown(t *testing.T) {
 	t.Parallel()
-	needsServer(t, 4, 4)
 	var patient mongotest.Options
 	if serverAtLeast(t, 8, 0) { // a mongos waits 15 s for a shard's primary, and an election on a busy machine can take longer
 		patient.Parameters = map[string]string{"defaultFindReplicaSetHostTimeoutMS": fmt.Sprint(forever)}

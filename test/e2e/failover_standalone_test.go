@@ -24,7 +24,6 @@ func TestALostReplyFromAStandaloneInvitesNoRepeat(t *testing.T) {
 
 func TestADriverDoesNotRepeatAWriteToAStandalone(t *testing.T) {
 	t.Parallel()
-	needsServer(t, 4, 4)
 	for _, via := range []struct{ name, listener, query string }{
 		{name: "directly"}, {name: "by default"}, {"as a mongos", "present: mongos", ""}, {"as a balancer", "", "&loadBalanced=true"},
 		{"as a replica set", "present: replicaSet", "&directConnection=true"},

@@ -46,7 +46,8 @@ func checkAdvertised(t *testing.T, reply bson.Raw, role string, primary bson.Raw
 	for _, key := range []string{role, "helloOk"} {
 		equal(t, key, reply.Lookup(key).String(), "true")
 	}
-	for _, key := range []string{"maxWireVersion", "maxBsonObjectSize", "maxMessageSizeBytes", "maxWriteBatchSize", "logicalSessionTimeoutMinutes"} {
+	equal(t, "maxWireVersion", number(t, reply, "maxWireVersion"), max(number(t, primary, "maxWireVersion"), 9))
+	for _, key := range []string{"maxBsonObjectSize", "maxMessageSizeBytes", "maxWriteBatchSize", "logicalSessionTimeoutMinutes"} {
 		equal(t, key, number(t, reply, key), number(t, primary, key))
 	}
 	for _, key := range []string{"setName", "hosts", "passives", "primary", "me", "electionId"} {

@@ -35,7 +35,6 @@ func legacyConnect(t *testing.T, uri string) *mongo.Client {
 
 func TestAProxyCanPresentItselfAsAReplicaSet(t *testing.T) {
 	t.Parallel()
-	needsServer(t, 4, 4)
 	named := legacyPort(t)
 	advertised := fmt.Sprint("localhost:", named.Number)
 	a := startProxy(t, proxyOptions{
@@ -173,7 +172,6 @@ func TestAReadOnlyPortRefusesWhatIsNotKnownToRead(t *testing.T) {
 
 func TestOneProcessServesSeveralClustersOverIPv6AndUnixSockets(t *testing.T) {
 	t.Parallel()
-	needsServer(t, 4, 4)
 	dir, err := os.MkdirTemp("", "socket") // t.TempDir would make the path too long for a socket
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })

@@ -16,7 +16,6 @@ import (
 // connectLoad returns a driver that, unlike app.driver, may clear its pool.
 func connectLoad(t *testing.T, uri, db string) *mongo.Database {
 	t.Helper()
-	needsServer(t, 4, 4)
 	client, err := mongo.Connect(options.Client().ApplyURI(uri).SetWriteConcern(writeconcern.Majority()).SetServerSelectionTimeout(stepTimeout))
 	must(t, err)
 	t.Cleanup(func() { _ = client.Disconnect(t.Context()) }) // with no wait for a proxy that has gone

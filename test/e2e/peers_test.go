@@ -61,6 +61,11 @@ func TestPeersPassWorkOn(t *testing.T) {
 		{"an owner that has crashed has released nothing", peersNeedARelease},
 		{"an owner that is frozen hears of it later", peersOutlastAFreeze},
 		{"one that stops hands over what it has", peersHandOver},
+		{"a wrong list commits no half", peersWithAWrongList},
+		{"one without replay does not go on beside an owner that is out of reach", peersWithMixedSettings},
+		{"a lost batch is heard of before its error", peersOverASlowLink},
+		{"an old cursor keeps its position among three", peersAmongThree},
+		{"a fresh read is not served by a primary that has stepped down", peersReadAfterAStepDown},
 	})
 }
 
@@ -219,6 +224,7 @@ func TestPeersAreSteeredThroughAnyOne(t *testing.T) {
 		{"a switchover waits for the other's work", peersSwitchOver},
 		{"a difference is shown", peersShowDifferences},
 		{"resume refuses after half a move", peersRefuseToResume},
+		{"one that has missed a move does not start", peersRefuseToStartBehind},
 	})
 }
 

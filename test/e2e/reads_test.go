@@ -371,7 +371,6 @@ func TestARuleMovesReadsByAReload(t *testing.T) {
 }
 
 func TestFreshReadsRunAsTheirOwnUser(t *testing.T) {
-	needsServer(t, 4, 4)
 	t.Parallel()
 	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{Options: mongotest.Options{Security: mongotest.Security{Login: true}},
 		ElectionTimeout: 10 * time.Minute, Members: make([]mongotest.Member, 2)})
@@ -413,7 +412,6 @@ func TestFreshReadsGoToAShardsPrimary(t *testing.T) {
 }
 
 func TestASecondListenerStandsAsTheSetsSecondary(t *testing.T) {
-	needsServer(t, 4, 4)
 	t.Parallel()
 	second := "present: replicaSet, role: secondary, address: '" + reserveAddress(t) + "'"
 	tagged := "present: replicaSet, role: secondary, readPreference: {mode: secondary, tags: 'dc:north'}, address: '" + reserveAddress(t) + "'"

@@ -76,9 +76,89 @@ func TestOneRestrictionMustHoldForBothTheClientAndTheServer(t *testing.T) {
 	}
 }
 
-func TestAChangedRestrictionStopsAClientThatHasLoggedIn(t *testing.T) {
+func TestEveryModeKeepsOutAnAddressThatTheServerWould(t *testing.T) {
+	secureModes(t, func(t *testing.T, a *secureApp) {
+		here := bson.A{restriction("127.0.0.1", "")}
+		a.manage("createRole", "here", "privileges", bson.A{}, "roles", bson.A{"read"}, "authenticationRestrictions", here)
+		for _, u := range []*secureUser{a.user("reader", "read", "authenticationRestrictions", here), a.user("writer", "here")} {
+			for _, address := range []string{a.admin.Address, a.address()} {
+				equal(t, u.name+" from afar, from here, and from afar again", fmt.Sprint(a.readsFrom(u, "127.0.0.2", address),
+					a.readsFrom(u, "127.0.0.1", address), a.readsFrom(u, "127.0.0.2", address)), "false true false")
+				refusedWith(t, u.sendPassword(a.dialFrom("127.0.0.2", address)), secureCodeFailed)
+			}
+		}
+	})
+}
+
+func TestACertificateKeepsItsUsersAndItsRolesRestrictions(t *testing.T) {
 	t.Parallel()
-	a := anySecure(t).startProxy(t, proxyOptions{})
+	d, here := anySecure(t), bson.A{restriction("127.0.0.1", "")}
+	owner := d.passing(t)
+	owner.manage("createRole", "here", "privileges", bson.A{}, "roles", bson.A{"read"}, "authenticationRestrictions", here)
+	withRole, err := d.authority.Issue(newDatabase(), "here@"+owner.db)
+	must(t, err)
+	certificates := []mongotest.Certificate{owner.external("read", "authenticationRestrictions", here), withRole}
+	a := owner.like(listOf(certificates...))
+	for i, certificate := range certificates {
+		for _, address := range []string{a.admin.Address, a.address()} {
+			accepted(t, showCertificate(a.dialFrom("127.0.0.1", address, certificate)))
+			equal(t, fmt.Sprint("certificate ", i, " is taken from afar at ", address), secureOK(showCertificate(a.dialFrom("127.0.0.2", address, certificate))), false)
+		}
+	}
+}
+
+func TestARemoteClientNeverGetsTheLocalhostException(t *testing.T) {
+	t.Parallel()
+	server := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{})
+	first := []any{"createUser", "first", "pwd", passwordMarker, "roles", bson.A{"root"}}
+	d := &secureDeployment{authority: newAuthority(t)}
+	apps := []*secureApp{d.startProxy(t, proxyOptions{uri: server.URI(), plain: true}), d.startProxy(t, proxyOptions{uri: server.URI(), plain: true, cluster: "auth: {mode: none}"})}
+	var remote []*client
+	for i, a := range apps {
+		remote = append(remote, a.dialFrom("127.0.0.2", a.address()))
+		remote[i].ok(insertOf(doc())...) // there is no access control yet
+	}
+	must(t, server.Stop())
+	server.AddArgs("--auth")
+	must(t, server.Start(t.Context()))
+	for i, a := range apps {
+		for _, c := range []*client{remote[i], a.dialFrom("127.0.0.2", a.address())} {
+			c.ok("ping", 1)
+			refusedWith(t, c.on("admin").run(first...), secureCodeUnauthorized)
+			refusedWith(t, secureTry(c, c.on("admin").query(first...)), secureCodeUnauthorized)
+		}
+	}
+	balanced := d.startProxy(t, proxyOptions{uri: server.URI(), plain: true, listener: "proxyProtocolFrom: [127.0.0.1]"}).dial()
+	balanced.write([]byte("PROXY TCP4 127.0.0.1 127.0.0.1 5000 27017\r\n"))
+	refusedWith(t, balanced.on("admin").run(first...), secureCodeUnauthorized)
+	apps[0].dial().on("admin").ok(first...)
+}
+
+func TestRelayedLoginsAreBoundedForEachAddressAndWaitForNoOther(t *testing.T) {
+	t.Parallel()
+	const most = 64
+	a := anySecure(t).startProxy(t, proxyOptions{relayed: true, cluster: "auth: {mode: passthrough}"})
+	u, other := a.user("reader", "read"), a.user("writer", "read")
+	var idle []*secureLogin
+	for i := range most + 4 {
+		idle = append(idle, u.begin(a.dialFrom("127.0.0.2", a.address()), secureModern))
+		accepted(t, idle[i].c.reply())
+	}
+	await(t, "the bound to hold", func() bool { return a.pooled() <= most+2 }) // and the proxy's own
+	a.as(other).count()
+	a.as(u).count()
+	accepted(t, u.logIn(a.dialFrom("127.0.0.2", a.address())))
+	for _, login := range idle {
+		must(t, login.c.conn.Close())
+	}
+	await(t, "their connections to close", func() bool { return a.pooled() < 8 })
+}
+
+func TestAChangedRestrictionStopsAClientThatHasLoggedIn(t *testing.T) {
+	secureModes(t, secureChangedRestriction)
+}
+
+func secureChangedRestriction(t *testing.T, a *secureApp) {
 	u := a.user("reader", "read")
 	local, remotes := a.as(u), []*client{a.dialFrom("127.0.0.2", a.admin.Address), a.dialFrom("127.0.0.2", a.address())}
 	for _, c := range remotes {

@@ -19,7 +19,6 @@ func TestCurrentDriversOfOtherLanguagesWork(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			needsServer(t, 5, 0)
 			interpreter, err := language.install(t.Context())
 			must(t, err)
 			a := startProxy(t, proxyOptions{uri: anyCluster(t)}).spread(language.spread...)

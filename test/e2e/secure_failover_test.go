@@ -61,7 +61,7 @@ func secureLoginBurst(t *testing.T, _ failoverSet, d *secureDeployment) {
 
 func secureElection(t *testing.T, set failoverSet, d *secureDeployment) {
 	var waiting []*secureLogin
-	apps := []*secureApp{d.startProxy(t, proxyOptions{}), d.listing(t)}
+	apps := []*secureApp{d.startProxy(t, proxyOptions{}), d.passing(t), d.listing(t)}
 	readers, writers := map[*secureApp]*secureUser{}, map[*secureApp]*secureUser{}
 	for _, a := range apps {
 		readers[a], writers[a] = a.user("reader", "read"), a.user("writer", "readWrite")
@@ -76,8 +76,11 @@ func secureElection(t *testing.T, set failoverSet, d *secureDeployment) {
 		a.as(readers[a]).ok("find", coll, "$readPreference", prefer("secondary"))
 		refusedWith(t, readers[a].with("perhaps newer").logIn(a.dial()), secureCodeUnreachable)
 	}
-	unknown := secureUserOf(apps[0].db, "nobody", "p").begin(apps[0].dial(), secureModern)
-	unknown.c.unanswered()
+	var unknown []*secureLogin
+	for i, a := range apps[:2] {
+		unknown = append(unknown, secureUserOf(a.db, "nobody", "p").begin(a.dial(), secureModern))
+		unknown[i].c.unanswered()
+	}
 	for _, a := range apps {
 		waiting = append(waiting, writers[a].begin(a.dial(), secureModern))
 	}
@@ -86,13 +89,15 @@ func secureElection(t *testing.T, set failoverSet, d *secureDeployment) {
 		accepted(t, login.finish())
 		login.c.ok(insertOf(doc())...)
 	}
-	refusedWith(t, unknown.finish(), secureCodeFailed)
+	for _, login := range unknown {
+		refusedWith(t, login.finish(), secureCodeFailed)
+	}
 }
 
 func secureSurvival(t *testing.T, set failoverSet, d *secureDeployment) {
 	type pair struct{ reader, writer *client }
 	var pairs []pair
-	for _, a := range []*secureApp{d.startProxy(t, proxyOptions{}), d.listing(t)} {
+	for _, a := range []*secureApp{d.startProxy(t, proxyOptions{}), d.passing(t), d.listing(t)} {
 		pairs = append(pairs, pair{a.as(a.user("reader", "read")), a.as(a.user("writer", "readWrite"))})
 	}
 	written := 0

@@ -102,7 +102,8 @@ func secureStartSharded(ctx context.Context, d *secureDeployment) error {
 }
 
 func secureOptions(authority *mongotest.Authority) mongotest.Options {
-	return mongotest.Options{Security: mongotest.Security{Login: true, TLS: authority}}
+	return mongotest.Options{Security: mongotest.Security{Login: true, TLS: authority},
+		Parameters: map[string]string{"authenticationMechanisms": "SCRAM-SHA-1,SCRAM-SHA-256,MONGODB-X509,PLAIN"}}
 }
 
 var secureManualCommand = regexp.MustCompile(`(?ms)^db\.adminCommand\((.*?)\)$`)
@@ -159,6 +160,22 @@ func (d *secureDeployment) startProxy(t *testing.T, o proxyOptions) *secureApp {
 	return a
 }
 
+// passing starts a proxy that has no account.
+func (d *secureDeployment) passing(t *testing.T) *secureApp {
+	t.Helper()
+	return d.startProxy(t, proxyOptions{uri: d.anonymous()})
+}
+
+// like starts another proxy in the same mode, with further keys of auth.
+func (a *secureApp) like(auth string) *secureApp {
+	a.t.Helper()
+	o := proxyOptions{uri: a.options.uri, db: a.db, env: a.options.env, cluster: "auth: {" + auth + "}"}
+	if listed, isListing := strings.CutPrefix(a.options.cluster, "auth: {"); isListing {
+		o.cluster = "auth: {" + auth + ", " + listed
+	}
+	return a.startProxy(a.t, o)
+}
+
 func (a *secureApp) address() string { return a.proxy.Address }
 func (a *secureApp) log() string     { return a.proxy.Log() }
 
@@ -175,7 +192,7 @@ func (a *secureApp) dial() *client {
 }
 
 // dialFrom reaches the proxy or a server.
-func (a *secureApp) dialFrom(source, address string) *client {
+func (a *secureApp) dialFrom(source, address string, own ...mongotest.Certificate) *client {
 	a.t.Helper()
 	dialer := net.Dialer{Timeout: stepTimeout, LocalAddr: &net.TCPAddr{IP: net.ParseIP(source)}}
 	conn, err := dialer.Dial("tcp", address)
@@ -183,7 +200,7 @@ func (a *secureApp) dialFrom(source, address string) *client {
 	a.t.Cleanup(func() { _ = conn.Close() })
 	c := &client{socket: &socket{conn: conn.(*net.TCPConn)}, t: a.t, db: a.db}
 	if !a.options.plain || address != a.address() {
-		c.conn = tls.Client(conn, a.authority.ClientConfig())
+		c.conn = tls.Client(conn, a.authority.ClientConfig(own...))
 	}
 	return c
 }
@@ -224,7 +241,6 @@ func (a *secureApp) uriFor(u *secureUser, address string) string {
 func (a *secureApp) connect(uri string) *driver {
 	t := a.t
 	t.Helper()
-	needsServer(t, 4, 4)
 	client := legacyConnect(t, uri)
 	return &driver{Client: client, t: t, ctx: bounded(t), db: client.Database(a.db), coll: client.Database(a.db).Collection(coll)}
 }

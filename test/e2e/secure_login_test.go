@@ -19,10 +19,11 @@ func secureEscapedUser(db string) *secureUser {
 	return secureUserOf(db, "zoë,a=b@c", passwordMarker+" pä$$/\u2168\u00AD密")
 }
 
-// secureModes runs a test in both modes in which clients log in. Of the users that it makes, users lists "reader", "writer" and secureAwkward.
+// secureModes runs a test in each mode in which clients log in. Of the users that it makes, users lists "reader", "writer" and secureAwkward.
 func secureModes(t *testing.T, test func(*testing.T, *secureApp)) {
 	t.Parallel()
 	t.Run("lookup", func(t *testing.T) { test(t, anySecure(t).startProxy(t, proxyOptions{})) })
+	t.Run("passthrough", func(t *testing.T) { test(t, anySecure(t).passing(t)) })
 	t.Run("users", func(t *testing.T) { test(t, anySecure(t).listing(t)) })
 }
 
@@ -55,7 +56,11 @@ func secureEveryStyle(t *testing.T, a *secureApp) {
 
 func TestSecureMechanismsAreTheUsersOwn(t *testing.T) {
 	t.Parallel()
-	a := anySecure(t).startProxy(t, proxyOptions{})
+	secureOwnMechanisms(t, anySecure(t).startProxy(t, proxyOptions{}))
+	secureOwnMechanisms(t, anySecure(t).passing(t))
+}
+
+func secureOwnMechanisms(t *testing.T, a *secureApp) {
 	offered := func(c *client, u *secureUser) string {
 		var names []string
 		must(t, c.on("admin").ok("isMaster", 1, "saslSupportedMechs", u.db+"."+u.name).Lookup("saslSupportedMechs").Unmarshal(&names))
@@ -70,12 +75,12 @@ func TestSecureMechanismsAreTheUsersOwn(t *testing.T) {
 	}
 	equal(t, "an unknown user's mechanisms", offered(a.dial(), secureUserOf(a.db, "nobody", "p")), offered(a.dial(), a.user("both", "read")))
 	for _, command := range [][]any{
-		{"saslStart", 1, "mechanism", "PLAIN", "payload", []byte("\x00u\x00" + passwordMarker)},
-		{"authenticate", 1, "mechanism", "MONGODB-X509"},
+		{"saslStart", 1, "mechanism", "GSSAPI", "payload", []byte{}},
+		{"authenticate", 1, "mechanism", "MONGODB-CR"},
 	} {
 		reply := a.dial().on("$external").run(command...)
 		refusedWith(t, reply, secureCodeMechanism)
-		mentions(t, text(reply, "errmsg"), command[3].(string), "authMechanism=SCRAM-SHA-256")
+		mentions(t, text(reply, "errmsg"), command[3].(string), "takes SCRAM-SHA-256")
 	}
 }
 
@@ -157,8 +162,10 @@ func TestSecureAWrongPasswordAndAnUnknownUserLookAlike(t *testing.T) {
 }
 
 func TestSecureRepeatedFailuresAreSlowed(t *testing.T) {
-	t.Parallel()
-	a := anySecure(t).startProxy(t, proxyOptions{})
+	secureModes(t, secureSlowed)
+}
+
+func secureSlowed(t *testing.T, a *secureApp) {
 	right := a.user("reader", "read")
 	wrong, c := right.with("wrong"), a.dial()
 	for range 5 {
@@ -195,11 +202,12 @@ func TestSecureALookUpThatFailsIsNoWrongPassword(t *testing.T) {
 func TestSecureModesWithoutLoginsSayWhatToConfigure(t *testing.T) {
 	t.Parallel()
 	d := anySecure(t)
-	none := d.startProxy(t, proxyOptions{uri: d.anonymous()})
+	none := d.startProxy(t, proxyOptions{uri: d.anonymous(), cluster: "auth: {mode: none}"})
 	u := none.user("writer", "readWrite")
 	reply := u.logIn(none.dial())
 	refusedWith(t, reply, secureCodeFailed)
-	mentions(t, text(reply, "errmsg"), "auth.mode: lookup")
+	mentions(t, text(reply, "errmsg"), "auth.mode is none")
+	none.awaitLog("they demand logins")
 	refusedWith(t, none.dial().run("find", coll), secureCodeUnauthorized)
 
 	c := d.startProxy(t, proxyOptions{
@@ -228,21 +236,10 @@ func TestSecureTheURIsAccountMayBeACertificate(t *testing.T) {
 	equal(t, "the user", secureWho(a.as(a.user("reader", "read"))), "reader")
 }
 
-func TestSecureTheLocalhostExceptionIsWarnedOf(t *testing.T) {
-	t.Parallel()
-	d := anySecure(t)
-	const warning, balanced = "localhost exception", "proxyProtocolFrom: [127.0.0.2]"
-	d.startProxy(t, proxyOptions{uri: d.anonymous(), listener: balanced}).awaitLog(warning)
-	for _, config := range []proxyOptions{{uri: d.anonymous()}, {listener: balanced}} {
-		a := d.startProxy(t, config)
-		a.dial().ok("ping", 1)
-		equal(t, "a needless warning", strings.Contains(a.log(), warning), false)
-	}
-}
-
 func TestSecureLoginsWorkThroughMongos(t *testing.T) {
 	t.Parallel()
 	for _, test := range []func(*testing.T, *secureApp){secureEveryStyle, secureOwnRights, secureRemadeUser} {
 		test(t, secureSharded(t).startProxy(t, proxyOptions{}))
+		test(t, secureSharded(t).passing(t))
 	}
 }

@@ -67,9 +67,7 @@ func (a *secureApp) awaitRefusal(u *secureUser) {
 func TestSecureAChangedPasswordStopsOldLoginsAndClients(t *testing.T) {
 	secureModes(t, func(t *testing.T, a *secureApp) {
 		u := a.user("reader", "read")
-		if a.options.cluster == "" {
-			a = a.startProxy(t, proxyOptions{db: a.db, cluster: "auth: {passwordGrace: 0s}"})
-		}
+		a = a.like("passwordGrace: 0s")
 		old, halfway := a.as(u), a.dial()
 		old.count()
 		stale := u.begin(halfway, secureModern)
@@ -83,25 +81,33 @@ func TestSecureAChangedPasswordStopsOldLoginsAndClients(t *testing.T) {
 
 func TestSecureClientsOutlastANewPasswordForTheGrace(t *testing.T) {
 	t.Parallel()
-	a := anySecure(t).startProxy(t, proxyOptions{relayed: true, admin: true})
+	for _, mode := range []string{"lookup", "passthrough"} {
+		t.Run(mode, func(t *testing.T) { secureGrace(t, "auth: {mode: "+mode) })
+	}
+}
+
+func secureGrace(t *testing.T, auth string) {
+	a := anySecure(t).startProxy(t, proxyOptions{relayed: true, admin: true, cluster: auth + "}"})
 	u := a.user("reader", "read")
 	old, newer := a.as(u), u.with("newer")
 	old.count()
 	a.manage("updateUser", u.name, "pwd", newer.password)
 	a.awaitRefusal(u)
 	old.count() // on the connection that its user has
-	current := a.as(newer)
 	a.relay.Cut()
-	old.count() // with the new key
+	old.send("find", coll, "$readPreference", prefer("primaryPreferred"))
+	old.unanswered()
+	current := a.as(newer)
+	accepted(t, old.reply()) // with the new key
 	refusedWith(t, u.logIn(a.dial()), secureCodeFailed)
 
-	a.options.cluster = "auth: {passwordGrace: 1ms}"
+	a.options.cluster = auth + ", passwordGrace: 1ms}"
 	a.reload()
 	secureClosed(old)
 	current.count()
 
 	// With no connection left, and no client that has the new password, nothing can be done for it.
-	a.options.cluster = ""
+	a.options.cluster = auth + "}, hold: {maxTime: 1s}"
 	a.reload()
 	a.manage("updateUser", u.name, "pwd", u.with("newest").password)
 	a.awaitRefusal(newer)
@@ -135,7 +141,11 @@ func TestSecureNewRolesHoldAtOnce(t *testing.T) {
 
 func TestSecureAChangeMadeThroughTheProxyHoldsAtOnce(t *testing.T) {
 	t.Parallel()
-	a := anySecure(t).startProxy(t, proxyOptions{})
+	secureChangeThroughProxy(t, anySecure(t).startProxy(t, proxyOptions{}))
+	secureChangeThroughProxy(t, anySecure(t).passing(t))
+}
+
+func secureChangeThroughProxy(t *testing.T, a *secureApp) {
 	owner, u := a.as(a.user("owner", "dbOwner")), secureUserOf(a.db, "late", passwordMarker)
 	refusedWith(t, u.logIn(a.dial()), secureCodeFailed)
 	owner.ok("createUser", u.name, "pwd", u.password, "roles", bson.A{"read"})

@@ -7,10 +7,12 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"net"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -46,13 +48,20 @@ func NewAuthority(dir string) (a *Authority, err error) {
 
 // Issue makes a certificate. Its organisation is its name, because a server
 // takes a client of its own organisation for a member of its cluster.
-func (a *Authority) Issue(name string) (Certificate, error) {
+//
+// A server gives the holder the roles, each as "role@db", in place of its user's.
+func (a *Authority) Issue(name string, roles ...string) (Certificate, error) {
+	extensions, err := grantRoles(roles)
+	if err != nil {
+		return Certificate{}, err
+	}
 	pair, err := a.sign(&x509.Certificate{
-		Subject:     pkix.Name{CommonName: name, Organization: []string{name}},
-		DNSNames:    []string{"localhost"},
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+		ExtraExtensions: extensions,
+		Subject:         pkix.Name{CommonName: name, Organization: []string{name}},
+		DNSNames:        []string{"localhost"},
+		IPAddresses:     []net.IP{net.IPv4(127, 0, 0, 1)},
+		KeyUsage:        x509.KeyUsageDigitalSignature,
+		ExtKeyUsage:     []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	})
 	if err != nil {
 		return Certificate{}, err
@@ -63,6 +72,23 @@ func (a *Authority) Issue(name string) (Certificate, error) {
 	}
 	file, err := a.write(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Leaf.Raw}, &pem.Block{Type: "PRIVATE KEY", Bytes: key})
 	return Certificate{File: file, Subject: pair.Leaf.Subject.String(), Pair: pair}, err
+}
+
+func grantRoles(roles []string) ([]pkix.Extension, error) {
+	type grant struct {
+		Role string `asn1:"utf8"`
+		DB   string `asn1:"utf8"`
+	}
+	var grants []grant
+	for _, name := range roles {
+		role, db, _ := strings.Cut(name, "@")
+		grants = append(grants, grant{role, db})
+	}
+	if grants == nil {
+		return nil, nil
+	}
+	value, err := asn1.MarshalWithParams(grants, "set")
+	return []pkix.Extension{{Id: asn1.ObjectIdentifier{1, 3, 6, 1, 4, 1, 34601, 2, 1, 1}, Value: value}}, err
 }
 
 // ClientConfig trusts this authority alone, for a server on 127.0.0.1, and presents the given certificates.
