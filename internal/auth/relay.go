@@ -66,7 +66,7 @@ func DemandsLogin(ctx context.Context, conn *wire.Conn) (bool, error) {
 		return false, err
 	}
 	reply := command.ReplyOf(body)
-	if !reply.OK && !isWithheld(reply) {
+	if !reply.OK && reply.Code != command.Unauthorized && !isWithheld(reply) {
 		return false, fmt.Errorf("cannot tell whether the server demands logins: %w", failureOf(reply))
 	}
 	return reply.Code == command.Unauthorized, nil

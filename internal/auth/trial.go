@@ -20,7 +20,9 @@ type Trial struct {
 
 	secondaryOK bool
 	take        func(*command.Reply)
-	roles       []byte // an external user's, which its certificate or its directory may give it
+	// roles are those still to be asked about. An external user's certificate or directory may give it some.
+	roles       bsonwalk.Walker
+	askingRoles bool
 }
 
 // NewTrial takes a name with no User for a certificate.
@@ -45,6 +47,8 @@ func (t *Trial) Take(body []byte) error {
 	switch {
 	case reply.OK:
 		t.take(reply)
+	case t.askingRoles && reply.Code == command.Unauthorized && !reply.LoggedOut(): // it is inherited, so another's answer covers it
+		t.askNextRole()
 	case isWithheld(reply):
 		a.RestrictionsHidden = true
 	default:
@@ -63,7 +67,7 @@ func (t *Trial) takeStatus(reply *command.Reply) {
 	info, name := bsonwalk.Lookup(reply.Body, "authInfo").Document(), &t.Account.name
 	user := bsonwalk.Lookup(bsonwalk.Lookup(info, "authenticatedUsers").Array(), "0").Document()
 	name.User = cmp.Or(string(bsonwalk.Lookup(user, "user").Text()), name.User)
-	t.roles = slices.Clone(bsonwalk.Lookup(info, "authenticatedUserRoles").Array())
+	t.roles = bsonwalk.Fields(slices.Clone(bsonwalk.Lookup(info, "authenticatedUserRoles").Array()))
 	t.ask(usersInfo(*name), t.takeUser)
 }
 
@@ -71,13 +75,18 @@ func (t *Trial) takeUser(reply *command.Reply) {
 	a, user := t.Account, firstUser(reply.Body)
 	a.readUser(user)
 	a.RestrictionsHidden = a.name.DB != External && !bsonwalk.Lookup(user, "inheritedAuthenticationRestrictions").Present()
-	if bsonwalk.Lookup(t.roles, "0").Present() {
-		t.ask(bsoncore.NewDocumentBuilder().AppendArray("rolesInfo", t.roles).AppendBoolean("showAuthenticationRestrictions", true), t.takeRoles)
+	t.askNextRole()
+}
+
+func (t *Trial) askNextRole() {
+	t.askingRoles = t.roles.Next()
+	if t.askingRoles {
+		role := bsoncore.BuildDocument(nil, command.Fields(t.roles.Document(), "role"), command.Fields(t.roles.Document(), "db"))
+		t.ask(bsoncore.NewDocumentBuilder().AppendDocument("rolesInfo", role).AppendBoolean("showAuthenticationRestrictions", true), t.takeRole)
 	}
 }
 
-func (t *Trial) takeRoles(reply *command.Reply) {
-	for roles := bsonwalk.Fields(bsonwalk.Lookup(reply.Body, "roles").Array()); roles.Next(); {
-		t.Account.restrictions.read(roles.Document())
-	}
+func (t *Trial) takeRole(reply *command.Reply) {
+	t.Account.restrictions.read(bsonwalk.Lookup(bsonwalk.Lookup(reply.Body, "roles").Array(), "0").Document())
+	t.askNextRole()
 }

@@ -40,6 +40,13 @@ type Login struct {
 	Presented auth.Presented // nil for SCRAM
 }
 
+func (l Login) String() string {
+	if pair := auth.PairOf(l.Presented); pair != nil {
+		return auth.Name{DB: auth.External, User: pair.Leaf.Subject.String()}.String()
+	}
+	return l.Name.String()
+}
+
 type loginKey struct {
 	name      auth.Name
 	presented [sha256.Size]byte

@@ -177,7 +177,7 @@ func (c *client) refuseLogin(r *request, l cluster.Login, rec cluster.Record, ca
 	case rec.Account == nil && c.router.view.Config.Auth.Mode == config.AuthUsers:
 		cause = errNotListed
 	}
-	c.log().Warn("a login failed", zap.Stringer("user", l.Name), zap.Error(cause))
+	c.log().Warn("a login failed", zap.Stringer("user", l), zap.Error(cause))
 	r.reject(auth.Failed())
 }
 

@@ -85,10 +85,11 @@ func peersAmongThree(t *testing.T, set failoverSet) {
 		s.awaitPeersUp(2)
 		old = append(old, legacyOver(s.dial()))
 	}
-	a.seed(30)
+	a.dial().ok(everywhere(insertOf(numbered(30)...))...)
 	cursor := old[0].find(legacyQuery{n: 2, query: doc("$query", doc(), "$orderby", doc("_id", 1))}).cursor
 	for i := 1; i <= 12; i++ {
-		equal(t, "the position", int(old[i%3].more(cursor, 2).startingFrom), 2*i)
+		reply := old[i%3].more(cursor, 2)
+		equal(t, "the next and its position", fmt.Sprint(number(t, reply.documents[0], "_id"), reply.startingFrom), fmt.Sprint(2*i, 2*i))
 	}
 }
 
@@ -113,7 +114,10 @@ func peersRefuseToStartBehind(t *testing.T, set failoverSet) {
 	a.options.uri = replicaSet(t).URI() + longTimeouts
 	a.reload()
 	a.do("resume")
-	mentions(t, failedStart(t, b.options), "a peer has moved cluster main")
+	output, started := mongoroute(t, "--config", b.configFile())
+	equal(t, output, !started && strings.Contains(output, "a peer has moved cluster main"), true)
 	b.options.uri = a.options.uri
-	b.start().awaitPeer()
+	must(t, b.proxy.WriteConfig(b.configText()))
+	must(t, b.proxy.Start(t.Context()))
+	b.awaitPeer()
 }

@@ -23,11 +23,12 @@ func mongoroute(t *testing.T, args ...string) (output string, succeeded bool) {
 	return string(printed), err == nil
 }
 
-func (a *app) checkConfig(args ...string) (output string, succeeded bool) {
+// configFile writes a copy of the config.
+func (a *app) configFile() string {
 	a.t.Helper()
 	file := filepath.Join(a.t.TempDir(), "config.yaml")
 	must(a.t, os.WriteFile(file, []byte(strings.ReplaceAll(a.configText(), "$LISTEN", a.proxy.Address)), 0o600))
-	return mongoroute(a.t, append([]string{"check", "--config", file}, args...)...)
+	return file
 }
 
 func TestAProxyThatTheServersRefuseSaysSo(t *testing.T) {
@@ -51,9 +52,9 @@ func TestAProxyThatTheServersRefuseSaysSo(t *testing.T) {
 		await(t, "a warning of "+says, func() bool { return regexp.MustCompile("WARN.*" + says).MatchString(a.log()) })
 		output, passed := mongoroute(t, "check", "--upstream", uri)
 		equal(t, output, !passed && strings.Contains(output, says), true)
-		output, passed = a.checkConfig("--login")
+		output, passed = mongoroute(t, "check", "--config", a.configFile(), "--login")
 		equal(t, output, !passed && strings.Contains(output, says), true)
-		output, passed = a.checkConfig()
+		output, passed = mongoroute(t, "check", "--config", a.configFile())
 		equal(t, output, passed, true)
 
 		must(t, good.proxy.WriteConfig(strings.Replace(good.configText(), d.uri, uri, 1)))
