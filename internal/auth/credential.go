@@ -22,7 +22,7 @@ import (
 // ErrRejected is wrapped by the error of a login that the server will not accept.
 var ErrRejected = errors.New("the server rejected the login")
 
-// ErrTurnedOff is the ErrRejected of a mechanism that the server does not take.
+// ErrTurnedOff is the ErrRejected of a mechanism that the server does not take, or not for this user.
 var ErrTurnedOff = fmt.Errorf("%w", ErrRejected)
 
 // Credential logs in to a server.
@@ -69,25 +69,26 @@ func confirm(ctx context.Context, conn *wire.Conn, hello []byte, err error) erro
 	return err
 }
 
-const (
-	userNotFound command.Code = 11
-	atlasError   command.Code = 8000 // what Atlas's shared tiers answer to a wrong password
-)
+// atlasError is what Atlas's shared tiers answer to a wrong password, and to a command that they withhold.
+const atlasError command.Code = 8000
 
+// run takes any error for a rejection, but for one that a failover or an overload gives. A client
+// chooses the name that is sent, and must not be able to make a server seem at fault.
 func run(ctx context.Context, conn *wire.Conn, request []byte) ([]byte, error) {
-	reply, err := conn.Command(ctx, request)
-	if err == nil {
-		err = wire.Check(reply)
+	body, err := conn.Command(ctx, request)
+	if err != nil {
+		return nil, err
 	}
-	if refusal, ok := errors.AsType[*wire.CommandError](err); ok {
-		switch command.Code(refusal.Code) {
-		case command.MechanismUnavailable:
-			return nil, fmt.Errorf("%w: %s", ErrTurnedOff, refusal.Message)
-		case command.AuthenticationFailed, command.BadValue, userNotFound, atlasError:
-			return nil, fmt.Errorf("%w: %s", ErrRejected, refusal.Message)
-		}
+	switch reply := command.ReplyOf(body); {
+	case reply.OK:
+		return body, nil
+	case reply.IsResumable() || reply.HasLabel(command.SystemOverloadedError) || reply.Code == command.MaxTimeMSExpired:
+		return nil, wire.Check(body)
+	case reply.Code == command.MechanismUnavailable:
+		return nil, fmt.Errorf("%w: %s", ErrTurnedOff, reply.Message)
+	default:
+		return nil, fmt.Errorf("%w: %s", ErrRejected, reply.Message)
 	}
-	return reply, err
 }
 
 // key logs in without the password, for as long as the server's salt stays the same.

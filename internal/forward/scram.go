@@ -69,7 +69,7 @@ func (c *client) relay(r *request, conversation *auth.Conversation) {
 			case errors.Is(err, cluster.ErrKnown):
 				c.findChallenge(r, conversation)
 			case errors.Is(err, auth.ErrTurnedOff):
-				r.reject(auth.TurnedOff(conversation.Mechanism))
+				r.reject(command.Errorf(command.MechanismUnavailable, "%v", err))
 			case errors.Is(err, auth.ErrRejected):
 				r.answer(command.Success(c.challenge(conversation, nil)...))
 			default:

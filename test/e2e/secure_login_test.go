@@ -69,7 +69,7 @@ func secureOwnMechanisms(t *testing.T, a *secureApp) {
 	for has, lacks := range map[string]string{secureSHA1: secureSHA256, secureSHA256: secureSHA1} {
 		u, c := a.user(has, "read", "mechanisms", bson.A{has}), a.dial()
 		equal(t, "mechanisms", offered(c, u), has)
-		refusedWith(t, u.begin(c, secureStyle{mechanism: lacks}).finish(), secureCodeFailed)
+		refused(t, u.begin(c, secureStyle{mechanism: lacks}).finish())
 		accepted(t, u.begin(c, secureStyle{mechanism: has}).finish())
 		equal(t, "the user", secureWho(c), u.name)
 	}

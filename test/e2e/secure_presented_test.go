@@ -102,7 +102,14 @@ func TestSecurePLAINIsTriedAtTheServer(t *testing.T) {
 			equal(t, "done", accepted(t, reader.sendPassword(c)).Lookup("done").Boolean(), true)
 			refusedWith(t, c.run(insertOf(doc())...), secureCodeUnauthorized)
 		}
-		transactions(t, a.connect(a.uriFor(writer, a.address())+"&authMechanism=PLAIN&authSource="+a.db))
+		python, err := mongotest.PyMongo(t.Context())
+		must(t, err)
+		uri := func(u *secureUser) string {
+			return a.uriFor(u, a.address()) + "&authMechanism=PLAIN&authSource=" + a.db
+		}
+		must(t, python.Run(bounded(t), "testdata/python/secure.py", uri(writer), uri(reader), uri(writer.with("wrong"))))
+		refused(t, secureUserOf("no.such", "reader", reader.password).sendPassword(a.dial()))
+		equal(t, "a member was lost", strings.Contains(a.log(), "is now Unknown"), false)
 		equal(t, "a user who is not listed gets in", secureOK(a.user("other", "read").sendPassword(a.dial())), a.options.cluster == "")
 
 		a.manage("updateUser", reader.name, "pwd", reader.with("newer").password)

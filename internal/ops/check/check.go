@@ -97,8 +97,10 @@ func Run(ctx context.Context, cluster *config.Cluster, rp selector.ReadPreferenc
 		report.Error += "; " + report.Advice
 	}
 	report.Advice = cmp.Or(report.Advice, book.Warning())
-	if report.Error == "" {
-		report.take(preflight.Run(context.WithoutCancel(ctx), &cluster.Auth, options, scanner.Description()))
+	if result := preflight.Run(context.WithoutCancel(ctx), &cluster.Auth, options, scanner.Description()); report.Error == "" {
+		report.take(result)
+	} else if result.Refusal != nil && len(report.Members) > 0 {
+		report.Error += "; " + result.Refusal.Error()
 	}
 	return report, nil
 }
