@@ -113,8 +113,8 @@ func ParseMechanisms(body []byte) (names []string, exists bool, err error) {
 		return nil, false, failureOf(reply)
 	}
 	offered := bsonwalk.Lookup(body, "saslSupportedMechs")
-	for _, name := range offered.Strings() {
-		if _, isSCRAM := parseMechanism(name); isSCRAM {
+	for _, name := range (*Account)(nil).Mechanisms() {
+		if slices.Contains(offered.Strings(), name) {
 			names = append(names, name)
 		}
 	}

@@ -41,7 +41,7 @@ func (q *inquiry) begin() {
 
 func (q *inquiry) findVerifiers() {
 	switch mode := q.settings.Mode; {
-	case !q.Name.Possible():
+	case !q.Name.Possible() || q.Name.DB == auth.External:
 		q.done(Record{})
 	case mode == config.AuthUsers:
 		q.tryIf(q.listed != nil, q.listed)
