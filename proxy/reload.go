@@ -61,7 +61,11 @@ func (next *change) try() {
 	for i, c := range next.clusters {
 		cfg, now := &next.cfg.Clusters[i], c.View()
 		if d := next.moves[c]; d != nil || !cfg.Auth.SameLogins(&now.Config.Auth) {
-			next.tried[c] = cmp.Or(d, now.Deployment).Try(cfg)
+			d = cmp.Or(d, now.Deployment)
+			if now.Deployment != d {
+				d.AwaitSlowServers()
+			}
+			next.tried[c] = d.Try(cfg)
 		}
 	}
 }

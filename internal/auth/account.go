@@ -38,6 +38,12 @@ func (a *Account) Credential() Credential { return a.credential }
 // Retired returns the same user after a change to a password that is not known.
 func (a *Account) Retired() *Account { return &Account{name: a.name, id: a.id, retired: true} }
 
+// IsRetired reports whether it comes from Retired.
+func (a *Account) IsRetired() bool { return a.retired }
+
+// IsStored reports whether the server keeps a record of the user. It need not for an external one.
+func (a *Account) IsStored() bool { return a.name.DB != External || len(a.id) > 0 }
+
 // Allows returns an error, for the log, unless one of the servers would let the user in from the client's address.
 func (a *Account) Allows(client netip.Addr, servers []netip.Addr) error {
 	if a.restrictions.allowAny(client, servers) {

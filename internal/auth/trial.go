@@ -1,12 +1,16 @@
 package auth
 
 import (
+	"bytes"
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 )
@@ -89,4 +93,23 @@ func (t *Trial) askNextRole() {
 func (t *Trial) takeRole(reply *command.Reply) {
 	t.Account.restrictions.read(bsonwalk.Lookup(bsonwalk.Lookup(reply.Body, "roles").Array(), "0").Document())
 	t.askNextRole()
+}
+
+// Confirm follows a connection's login as the account. A key fits one salt only, but a
+// password or a certificate also logs in as a user who has been made again, with other rights.
+func (a *Account) Confirm(ctx context.Context, conn *wire.Conn) error {
+	if a == nil || a.credential == nil || len(a.id) == 0 {
+		return nil
+	}
+	body, err := conn.Command(ctx, onAdmin(usersInfo(a.name), true))
+	if err != nil {
+		return err
+	}
+	if reply := command.ReplyOf(body); !reply.OK && !isWithheld(reply) {
+		return failureOf(reply)
+	}
+	if id := bsonwalk.Lookup(firstUser(body), "userId").Binary(); len(id) > 0 && !bytes.Equal(id, a.id) {
+		return fmt.Errorf("%w: the user has been dropped and made again since the client logged in", ErrRejected)
+	}
+	return nil
 }

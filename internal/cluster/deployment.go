@@ -49,6 +49,7 @@ type Dial struct {
 	Address    string
 	Name       string          // by which the server's operations on it can be found, or empty
 	Credential auth.Credential // nil for no login
+	Account    *auth.Account   // whom Credential must log in as, or nil
 	Generation uint64          // of the server's pool
 	// AsksAccess has Connected's Greeting say whether the server demands logins.
 	AsksAccess bool
@@ -162,11 +163,12 @@ const FirstContactWait = 2 * time.Second
 
 // AwaitFirstContact gives the members until the deadline to answer or fail.
 func (d *Deployment) AwaitFirstContact(deadline time.Time) {
-	unchecked := func(s sdam.Server) bool { return !s.Type.Known() && s.Err == nil }
 	for time.Now().Before(deadline) && slices.ContainsFunc(d.Topology.Description().Servers, unchecked) {
 		time.Sleep(pollInterval)
 	}
 }
+
+func unchecked(s sdam.Server) bool { return !s.Type.Known() && s.Err == nil }
 
 // membersOf returns a member for each server of the view that is being made.
 func (d *Deployment) membersOf(v *View) []*Member {

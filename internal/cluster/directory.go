@@ -142,7 +142,7 @@ func (d *Directory) fetch(loop int, e *entry, anyMember bool) {
 	began, v := d.now(), d.cluster.View()
 	d.mu.Lock()
 	q := &inquiry{Login: e.login, cluster: d.cluster, router: d.cluster.Routers[loop], settings: &v.Config.Auth, listed: d.listed[e.login.Name],
-		user: e.user, secondaryOK: anyMember && v.Description.Type == sdam.ReplicaSetNoPrimary}
+		user: e.user, patience: ownPatience, secondaryOK: anyMember && v.Description.Type == sdam.ReplicaSetNoPrimary}
 	d.mu.Unlock()
 	q.done = func(rec Record) {
 		rec.Provisional = q.secondaryOK
@@ -219,6 +219,7 @@ func (d *Directory) follow(e *entry, rec Record, now time.Duration) {
 		return
 	}
 	if rec.Account == nil {
+		d.lendKey(u.Name)
 		return
 	}
 	u.mayBeGone.Store(false)
@@ -284,6 +285,7 @@ func (d *Directory) Admit(login Login, account *auth.Account, credential auth.Cr
 	}
 	if k := e.user.key.Load(); k.Credential == nil || k.stale {
 		e.user.key.Store(&key{Credential: credential})
+		d.lendKey(e.user.Name)
 	}
 	e.user.Clients.Add(1)
 	e.user.idleSince = 0

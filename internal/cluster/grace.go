@@ -43,3 +43,25 @@ func (d *Directory) endGrace(e *entry, replacedBy time.Duration) {
 		d.cluster.postToAll(func(rt Router) { rt.CloseClientsOf(u, first) })
 	}
 }
+
+// lendKey gives the newest key of a user to its clients of PLAIN whose password has been replaced, since each such password has
+// an entry of its own. Certificates lend and borrow nothing: they can carry roles, and their entries have no user's name.
+func (d *Directory) lendKey(name auth.Name) {
+	var lender *entry
+	var borrowers []*entry
+	for k, e := range d.entries {
+		switch {
+		case k.name != name || e.user == nil:
+		case e.current.IsRetired() && e.login.Presented != nil:
+			borrowers = append(borrowers, e)
+		case !e.user.KeyIsStale() && (lender == nil || e.latestAt > lender.latestAt):
+			lender = e
+		}
+	}
+	for _, e := range borrowers {
+		if lender != nil && e.current.SameUser(lender.current) {
+			e.user.key.Store(lender.user.key.Load())
+			e.user.Restrictions.Store(lender.user.Restrictions.Load())
+		}
+	}
+}

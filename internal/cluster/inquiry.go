@@ -11,6 +11,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/sdam"
 )
 
 // inquiry is one look-up at the servers, in the way that the mode has for the login. It belongs to its router's loop.
@@ -19,13 +20,14 @@ type inquiry struct {
 	cluster     *Cluster
 	router      Router
 	settings    *config.Auth
-	listed      *auth.Listed // nil unless mode users lists the name
-	user        *User        // nil unless clients have logged in so
+	listed      *auth.Listed  // nil unless mode users lists the name
+	user        *User         // nil unless clients have logged in so
+	patience    time.Duration // for a question on that user's connections
 	secondaryOK bool
 	done        func(Record)
 }
 
-// ownPatience bounds a question on a user's own connections, which may all be taken by its requests.
+// ownPatience is for a login that could be relayed instead. The user's connections may all be taken by its requests.
 const ownPatience = time.Second
 
 func (q *inquiry) begin() {
@@ -62,7 +64,7 @@ func (q *inquiry) findVerifiers() {
 
 func (q *inquiry) call(as *User, body []byte, callback func(reply []byte)) {
 	if as == q.user {
-		body = command.With(body, bsoncore.AppendInt32Element(nil, "maxTimeMS", int32(ownPatience.Milliseconds())))
+		body = command.With(body, bsoncore.AppendInt32Element(nil, "maxTimeMS", int32(q.patience.Milliseconds())))
 	}
 	q.router.Call(as, body, "", callback)
 }
@@ -92,11 +94,11 @@ func (q *inquiry) stranger(rejected bool) {
 	})
 }
 
-// askAnyone also notes that a user who has clients is gone. A server need not know of an external one.
+// askAnyone also notes that a user who has clients is gone.
 func (q *inquiry) askAnyone(then func(mechanisms []string, err error)) {
-	q.call(q.cluster.Directory.proxyUser, auth.MechanismsCommand(q.Name, q.secondaryOK), func(reply []byte) {
+	q.call(q.cluster.Anonymous, auth.MechanismsCommand(q.Name, q.secondaryOK), func(reply []byte) {
 		mechanisms, exists, err := auth.ParseMechanisms(reply)
-		if err == nil && !exists && q.user != nil && q.Name.DB != auth.External && !q.secondaryOK {
+		if err == nil && !exists && q.user != nil && q.user.Account.IsStored() && !q.secondaryOK {
 			q.user.mayBeGone.Store(true)
 		}
 		then(mechanisms, err)
@@ -155,5 +157,27 @@ func (q *inquiry) tellDropFromChange() {
 	q.Name = q.user.Name
 	q.call(q.user, auth.LookUpCommand(q.Name, q.secondaryOK), func([]byte) {
 		q.askAnyone(func([]string, error) { q.done(Record{Rejected: true}) })
+	})
+}
+
+// AwaitUser is the look-up of a login that has had its challenge, and so cannot be relayed any more.
+// It waits for one of the user's connections for as long as a request could be held.
+func (d *Directory) AwaitUser(loop int, name auth.Name, done func(Record)) {
+	began, v := d.now(), d.cluster.View()
+	q := &inquiry{Login: Login{Name: name}, cluster: d.cluster, router: d.cluster.Routers[loop], patience: v.HoldLimit(),
+		secondaryOK: v.Description.Type == sdam.ReplicaSetNoPrimary}
+	d.mu.Lock()
+	q.user = d.entryFor(q.Login).user
+	d.mu.Unlock()
+	if q.user == nil {
+		done(Record{Err: ErrStranger})
+		return
+	}
+	q.lookUp(q.user, func(account *auth.Account, err error) {
+		if account == nil {
+			done(Record{Err: cmp.Or(err, ErrStranger)})
+		} else {
+			done(d.learn(v.Deployment, Record{Account: account, Provisional: q.secondaryOK}, began))
+		}
 	})
 }

@@ -155,8 +155,9 @@ func (c *Cluster) claim(v *View, work *session.Claim) (answer session.ClaimResul
 		if h.Weight() > 0 {
 			return answer
 		}
+		again := !h.Kept && (h.Busy || silent && relinked(members, group.Settle(held, patience)))
 		answer.Open, answer.Accounted = h.Busy || h.Kept || silent, h.Busy || h.Kept || group.Past().Exited
-		if h.Kept || held.Err() != nil || !h.Busy && (!silent || !relinked(members, group.Settle(held, patience))) {
+		if !again || held.Err() != nil {
 			return answer
 		}
 		time.Sleep(claimPause)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/preflight"
+	"github.com/mongoroute/mongoroute/internal/route"
 )
 
 // readiness is what the servers have said to the cluster's config.
@@ -18,6 +19,8 @@ type readiness struct {
 	trying   bool // retry is running
 	reloads  int  // a trial that began before the last of them is void
 	warned   []string
+	// slowUntil is set while a new cluster's servers have neither answered nor failed. That is no outage yet.
+	slowUntil time.Time
 }
 
 // trialInterval is between two trials of a config that is refused, or whose servers are down.
@@ -35,15 +38,39 @@ func (c *Cluster) Ready() error {
 	r := &c.readiness
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.accepted || r.refusal == nil {
+	switch {
+	case r.accepted:
 		return nil
+	case r.refusal != nil:
+		return fmt.Errorf("cluster %s: %w", c.Name, r.refusal)
+	case time.Now().Before(r.slowUntil):
+		return fmt.Errorf("cluster %s: its servers have yet to answer", c.Name)
 	}
-	return fmt.Errorf("cluster %s: %w", c.Name, r.refusal)
+	return nil
+}
+
+// slowContactWait is how long servers may take over their first answer before that counts as an outage.
+const slowContactWait = 10 * time.Second
+
+// awaitsContact reports whether a server that could judge a config may be about to answer.
+func (d *Deployment) awaitsContact() bool {
+	found := d.Topology.Description()
+	return route.ForLogin(found, true) == nil && slices.ContainsFunc(found.Servers, unchecked)
+}
+
+// AwaitSlowServers keeps a reload from taking them for down, and so from passing untried.
+func (d *Deployment) AwaitSlowServers() {
+	for deadline := time.Now().Add(slowContactWait); d.awaitsContact() && time.Now().Before(deadline); {
+		time.Sleep(pollInterval)
+	}
 }
 
 // Try asks the deployment's servers whether they accept a config.
 func (d *Deployment) Try(cfg *config.Cluster) preflight.Result {
-	return preflight.Run(d.Ctx, &cfg.Auth, d.Options, d.Topology.Description())
+	slow := d.awaitsContact()
+	result := preflight.Run(d.Ctx, &cfg.Auth, d.Options, d.Topology.Description())
+	result.Early = slow && !result.Settled
+	return result
 }
 
 // Tried takes the result for the config that has just come into force.
@@ -53,6 +80,9 @@ func (c *Cluster) Tried(result preflight.Result) {
 	defer r.mu.Unlock()
 	r.reloads++
 	r.refusal = nil
+	if result.Early {
+		r.slowUntil = time.Now().Add(slowContactWait)
+	}
 	if !c.noteTrial(result) {
 		c.retryLocked()
 	}
@@ -97,6 +127,9 @@ func (c *Cluster) retry() {
 // noteTrial is called under readiness.mu.
 func (c *Cluster) noteTrial(result preflight.Result) (accepted bool) {
 	r := &c.readiness
+	if !result.Early {
+		r.slowUntil = time.Time{}
+	}
 	if !result.Settled {
 		return false
 	}

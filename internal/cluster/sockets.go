@@ -136,7 +136,10 @@ func (s *sockets) shakeHands(ctx context.Context, socket *dial.Conn, h *handshak
 	h.conn, h.Hello, h.phase = conn, reply, sdam.Authenticating
 	switch {
 	case credential != nil:
-		return auth.LogIn(ctx, conn, credential, reply)
+		if err := auth.LogIn(ctx, conn, credential, reply); err != nil {
+			return err
+		}
+		return h.Account.Confirm(ctx, conn)
 	case h.AsksAccess:
 		return s.askAccess(ctx, h)
 	}

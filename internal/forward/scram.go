@@ -105,7 +105,8 @@ func (c *client) continueSCRAM(r *request) {
 		case conversation.IsMock() || rec.Rejected:
 			c.checkProof(r, conversation, cluster.Record{Rejected: true})
 		default:
-			c.cannotCheck(r, conversation.Name, rec.Err)
+			resume := c.awaitDirectory(r)
+			c.router.cluster.Directory.AwaitUser(c.router.index, conversation.Name, func(rec cluster.Record) { resume(func() { c.checkProof(r, conversation, rec) }) })
 		}
 	})
 }

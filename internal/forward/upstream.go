@@ -61,7 +61,7 @@ func (rt *Router) Dial(m *cluster.Member, slot *pool.Conn) pool.Link {
 		return u
 	}
 	u.credential = d.CredentialOf(u.user)
-	d.Network.Connect(ctx, cluster.Dial{Loop: rt.loop, Address: m.Address, Name: u.identity.Name, Credential: u.credential,
+	d.Network.Connect(ctx, cluster.Dial{Loop: rt.loop, Address: m.Address, Name: u.identity.Name, Credential: u.credential, Account: u.user.Account,
 		Generation: slot.Generation, AsksAccess: u.asksAccess(), Connected: u.connected, Failed: u.dialFailed})
 	return u
 }

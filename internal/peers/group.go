@@ -189,6 +189,11 @@ func (g *Group) members() (all []Member) {
 // Settle returns the members once each that has been silent for less than patience has a link, or has been for that long.
 func (g *Group) Settle(ctx context.Context, patience time.Duration) []Member {
 	g.await(ctx, func() bool {
+		for _, p := range g.peers {
+			if slices.ContainsFunc(p.sessions, (*yamux.Session).IsClosed) { // a call can notice that first
+				return false
+			}
+		}
 		return !slices.ContainsFunc(g.members(), func(m Member) bool { return m.Silent() && time.Since(m.Since) < patience })
 	})
 	return g.Members()

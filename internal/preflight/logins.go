@@ -38,7 +38,14 @@ func isRefusal(err error) bool {
 
 func (t *trials) run(ctx context.Context, settings *config.Auth) (result Result, err error) {
 	if account := auth.FromURI(t.options); account != nil || settings.Mode == config.AuthNone {
-		err := t.connect(ctx, account, func(conn *wire.Conn) error { return t.checkRights(ctx, conn, settings.Mode) })
+		err := t.connect(ctx, account, func(conn *wire.Conn) (err error) {
+			if settings.Mode != config.AuthPassthrough {
+				return t.checkRights(ctx, conn, settings.Mode)
+			}
+			may, err := hasPrivilege(ctx, conn, "replSetStateChange")
+			result.NoSwitchover = !may
+			return err
+		})
 		if err != nil && !isRefusal(err) {
 			return result, err
 		}
@@ -95,16 +102,23 @@ func (t *trials) checkLookUp(ctx context.Context, conn *wire.Conn) error {
 	return err
 }
 
-func checkViewUser(ctx context.Context, conn *wire.Conn) error {
+func hasPrivilege(ctx context.Context, conn *wire.Conn, action string) (bool, error) {
 	reply, err := conn.Command(ctx, bsoncore.NewDocumentBuilder().AppendInt32("connectionStatus", 1).AppendBoolean("showPrivileges", true).AppendString("$db", "admin").Build())
 	if err != nil {
-		return err
+		return false, err
 	}
 	privileges := bsonwalk.Lookup(bsonwalk.Lookup(reply, "authInfo").Document(), "authenticatedUserPrivileges").Array()
 	for each := bsonwalk.Fields(privileges); each.Next(); {
-		if slices.Contains(bsonwalk.Lookup(each.Document(), "actions").Strings(), "viewUser") {
-			return nil
+		if actions := bsonwalk.Lookup(each.Document(), "actions").Strings(); slices.Contains(actions, action) || slices.Contains(actions, "anyAction") {
+			return true, nil
 		}
+	}
+	return false, nil
+}
+
+func checkViewUser(ctx context.Context, conn *wire.Conn) error {
+	if may, err := hasPrivilege(ctx, conn, "viewUser"); may || err != nil {
+		return err
 	}
 	return refusal{errors.New("the URI's account lacks the viewUser privilege, which auth.mode lookup needs: " +
 		"grant it, or take the account out of the URI so that clients' own logins are passed through")}

@@ -26,10 +26,14 @@ import (
 type Result struct {
 	// Settled is false if none could say.
 	Settled bool
+	// Early says that this may only be because discovery has yet to hear from them. Run's caller sets it.
+	Early bool
 	// Refusal says why the proxy cannot work.
 	Refusal error
 	// Logins are those that the config lists. One that is rejected keeps out only its own clients.
 	Logins []Login
+	// NoSwitchover says that the account cannot do the one thing that it is for in mode passthrough.
+	NoSwitchover bool
 }
 
 // Login is the trial of the URI's account, a listed user or a certificate.
@@ -44,6 +48,9 @@ type Login struct {
 
 // Warnings describes what does not work, apart from the Refusal.
 func (r *Result) Warnings() (warnings []string) {
+	if r.NoSwitchover {
+		warnings = append(warnings, "the URI's account lacks the replSetStateChange privilege, which switchover needs")
+	}
 	for _, l := range r.Logins {
 		switch {
 		case l.Err != nil && r.Refusal == nil:

@@ -155,7 +155,9 @@ func TestTheAdminPortShowsNoSecret(t *testing.T) {
 	w := startProxy(t, proxyOptions{uri: mongotest.WithAccount(anyServer(t).URI(), "nobody", "SECRET"), adminToken: adminToken, log: "level: debug", cluster: "auth: {mode: shared}"})
 	refused(t, w.dial().run("find", coll, "filter", doc("SECRET", 1)))
 	equal(t, "refused logins", w.scrape().sum("requests_refused_total", "reason=login"), 1)
-	for _, shown := range []string{w.get("/metrics"), w.get("/api/status"), w.do("status"), w.proxy.Log()} {
+	printed := w.begin("status")
+	printed.fails("refuse the proxy")
+	for _, shown := range []string{w.get("/metrics"), w.get("/api/status"), string(printed.output), w.proxy.Log()} {
 		equal(t, "a secret is in "+shown, strings.Contains(shown, "SECRET") || strings.Contains(shown, adminToken), false)
 	}
 }

@@ -153,7 +153,7 @@ func TestCommandsThatBelongToAConnectionStayOffSharedOnes(t *testing.T) {
 	c := a.discovered()
 	before := a.relay.Sent()
 	equal(t, "whatsmyuri", text(c.ok("whatsmyuri", 1), "you"), c.conn.LocalAddr().String())
-	refused(t, c.run("saslStart", 1, "mechanism", "SCRAM-SHA-256", "payload", []byte("n,,n=app,r=abc")))
+	refused(t, c.run("saslStart", 1, "mechanism", "GSSAPI", "payload", []byte("abc")))
 	refused(t, c.run("saslContinue", 1, "conversationId", 1, "payload", []byte{}))
 	refused(t, c.on("$external").run("authenticate", 1, "mechanism", "MONGODB-X509"))
 	c.run("logout", 1)

@@ -144,3 +144,15 @@ func secureKilledCursor(t *testing.T, set failoverSet, d *secureDeployment) {
 	refusedWith(t, owner.run(getMoreOf(killed)...), codeCursorNotFound)
 	owner.nextIs(spared, 0)
 }
+
+func TestSecureALoginOutlastsAnOutageBetweenItsChallengeAndItsProof(t *testing.T) {
+	t.Parallel()
+	a := startRelayed(t, false)
+	u := a.user("reader", "read")
+	a.as(u).count()
+	login := u.begin(a.dial(), secureModern)
+	time.Sleep(4 * time.Second) // for which the proxy trusts what it knew at the challenge
+	must(t, a.admin.Freeze())
+	defer time.AfterFunc(2*time.Second, func() { _ = a.admin.Thaw() }).Stop() // longer than a login that could be relayed would wait
+	accepted(t, login.finish())
+}

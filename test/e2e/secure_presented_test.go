@@ -139,3 +139,57 @@ func TestSecurePLAINIsRefusedWhereItCouldBeOverheard(t *testing.T) {
 	default:
 	}
 }
+
+func TestSecureAUserMadeAgainLendsNothingToClientsOfPLAINOrCertificates(t *testing.T) {
+	secureModes(t, func(t *testing.T, owner *secureApp) {
+		remade, dropped := owner.external("read"), owner.external("read")
+		a := owner.like(listOf(remade, dropped))
+		u, plain := a.user("reader", "read"), a.dial()
+		accepted(t, u.sendPassword(plain))
+		clients := []*client{plain, a.showing(remade), a.showing(dropped)} // none has a pooled connection
+		a.manage("dropUser", u.name)
+		a.create(u, "readWrite")
+		for _, command := range []bson.D{doc("dropUser", remade.Subject), doc("dropUser", dropped.Subject),
+			doc("createUser", remade.Subject, "roles", bson.A{doc("role", "readWrite", "db", a.db)})} {
+			_, err := a.admin.Command(t.Context(), "$external", append(command, doc("writeConcern", doc("w", a.members))...))
+			must(t, err)
+		}
+		for _, c := range clients {
+			if reply := secureTry(c, c.msg(0, c.body(insertOf(doc())...))); reply != nil {
+				refused(t, reply)
+			}
+			secureClosed(c)
+		}
+		equal(t, "a drop was taken for a new password", strings.Contains(a.log(), "passwordGrace"), false)
+		equal(t, "documents", a.showing(remade).count(), 0)
+	})
+}
+
+// startRelayed starts a server that takes PLAIN too, and a proxy in mode passthrough that reaches it through a relay.
+func startRelayed(t *testing.T, withAccount bool) *secureApp {
+	server := startSecured(t, map[string]string{"authenticationMechanisms": "SCRAM-SHA-1,SCRAM-SHA-256,PLAIN"})
+	o := proxyOptions{plain: true, relayed: true, uri: mongotest.WithAccount(server.URI(), "", ""), cluster: "auth: {mode: passthrough}"}
+	if withAccount {
+		must(t, server.CreateUser(t.Context(), "admin", "steering", passwordMarker, "read"))
+		o.uri = mongotest.WithAccount(server.URI(), "steering", passwordMarker)
+	}
+	return &secureApp{app: startProxy(t, o), secureDeployment: &secureDeployment{admin: server, members: 1}}
+}
+
+func TestSecureClientsOfPLAINGetTheNewPasswordsConnections(t *testing.T) {
+	t.Parallel()
+	a := startRelayed(t, false)
+	u, old := a.user("reader", "read"), a.dial()
+	accepted(t, u.sendPassword(old))
+	a.manage("updateUser", u.name, "pwd", u.with("newer").password)
+	accepted(t, u.with("newer").sendPassword(a.dial()))
+	equal(t, "the user", secureWho(old), u.name)
+}
+
+func TestSecurePassthroughNeedsNothingOfTheURIsAccount(t *testing.T) {
+	t.Parallel()
+	a := startRelayed(t, true)
+	await(t, "a warning", func() bool { return strings.Contains(a.log(), "replSetStateChange") })
+	must(t, a.admin.Admin(t.Context(), doc("dropUser", "steering")))
+	a.as(a.user("reader", "read")).count()
+}

@@ -160,3 +160,17 @@ func TestFlagsAloneServeAProductionURI(t *testing.T) {
 	must(t, driver.coll.Drop(driver.ctx))
 	transactions(t, driver)
 }
+
+func TestSlowServersAreNotTakenForAnOutage(t *testing.T) {
+	t.Parallel()
+	server := startSecured(t, nil)
+	uri := server.URI()
+	a := startProxy(t, proxyOptions{uri: uri, admin: true})
+	must(t, a.proxy.WriteConfig(strings.Replace(a.configText(), mongotest.RootPassword, passwordMarker, 1)))
+	must(t, server.Freeze())
+	reload := a.begin("reload")
+	fresh := startProxy(t, proxyOptions{uri: strings.Replace(uri, mongotest.RootPassword, passwordMarker, 1), admin: true})
+	equal(t, "/readyz", fresh.probe("/readyz"), 503)
+	must(t, server.Thaw())
+	reload.fails("refuse the new config")
+}
