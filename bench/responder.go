@@ -92,7 +92,7 @@ func (c *conversation) run() {
 func (c *conversation) answer(msg opmsg.Msg) []byte {
 	command := bsonwalk.Fields(msg.Body)
 	switch command.Next(); {
-	case command.Is("find") && c.use(command.Text()):
+	case command.Is("find") && c.use(command.Text()) && !bsonwalk.Lookup(msg.Body, "hint").Present(): // it refuses merged finds, so that each is forwarded
 		return c.find(msg)
 	case command.Is("insert") && c.use(command.Text()):
 		return c.insert(msg)

@@ -101,14 +101,20 @@ func realUpstream(set *mongotest.ReplicaSet, closeAll func() error) *upstream {
 
 // seeded stores the documents that the responder makes up, and closes u if it cannot.
 func seeded(ctx context.Context, through *mongotest.Server, u *upstream) (*upstream, error) {
-	documents := make([]bson.Raw, documentCount)
-	for id := range documents {
-		documents[id] = bson.Raw(document(int64(id), smallDocument))
-	}
-	if _, err := through.Command(ctx, database, mongotest.Doc("insert", collectionOf(smallDocument), "documents", documents)); err != nil {
+	if err := store(ctx, through, 0); err != nil {
 		return nil, errors.Join(err, u.close())
 	}
 	return u, nil
+}
+
+// store inserts documentCount documents, whose ids begin at from.
+func store(ctx context.Context, through *mongotest.Server, from int) error {
+	documents := make([]bson.Raw, documentCount)
+	for i := range documents {
+		documents[i] = bson.Raw(document(int64(from+i), smallDocument))
+	}
+	_, err := through.Command(ctx, database, mongotest.Doc("insert", collectionOf(smallDocument), "documents", documents))
+	return err
 }
 
 func (u *upstream) readClusterTime(ctx context.Context) error {

@@ -88,6 +88,9 @@ func int64In(message []byte, name string) []byte {
 // starts, so that a reply given to the wrong client or request is noticed.
 func find(size int) work { return findWith(size, func(*bsoncore.DocumentBuilder) {}) }
 
+// loneFind is never merged, since a comment is for the server to see.
+var loneFind = findWith(smallDocument, func(b *bsoncore.DocumentBuilder) { b.AppendString("comment", "alone") })
+
 // findWith adds further fields.
 func findWith(size int, add func(*bsoncore.DocumentBuilder)) work {
 	return func(s session) *request {

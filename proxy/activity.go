@@ -132,6 +132,7 @@ func (p *Proxy) ownSums(_ context.Context, q topQuery) (all []activity.Sum, _ er
 		return nil, err
 	}
 	err = p.eachCluster(q.Cluster, func(c *cluster.Cluster) error {
+		_ = p.instance.OnLoops(func(loop int) { c.Routers[loop].FlushSamples() }) // a loop that is stuck keeps its latest few
 		for _, sum := range c.Activity.Sums(dimension, p.instance.Loops[0].Now()) {
 			sum.Cluster = c.Name
 			all = append(all, sum)

@@ -49,6 +49,8 @@ type Router interface {
 	Killed(kill *command.Kill, by uint64)
 	// Count adds to the loop's counters.
 	Count([]replay.Tally)
+	// FlushSamples brings the cluster's Activity up to date.
+	FlushSamples()
 	// Report adds the loop's counters and clients to a report.
 	Report(*Report)
 }

@@ -1,8 +1,8 @@
 // Package cluster holds what the event loops share: each cluster's view of its
 // deployment, its members and its users, and the steering of a cluster as a whole.
 //
-// Any goroutine may use it. What it hands out is immutable, atomic or locked. Every request
-// takes a few of those locks briefly: its pool's, the one of the tables behind top, and
+// Any goroutine may use it. What it hands out is immutable, atomic or locked. A request
+// takes a few of those locks briefly: its pool's, unless it is merged, and
 // for a write, a cursor or a transaction one of its cluster's Memory. It reaches a loop only by posting a task that calls
 // that loop's Router.
 package cluster

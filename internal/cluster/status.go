@@ -35,7 +35,6 @@ func (c *Cluster) Status(now time.Time) status.Cluster {
 		HeldRequests: c.HeldRequests.Load(), HeldBytes: c.HeldBytes.Load(),
 		Cursors: v.Deployment.Memory.Sessions.CountCursors(""),
 	}
-	s.Rules, s.ByApplication, s.ByUser = describeRules(v.Rules), c.Activity.Totals(activity.ByApp, c.now()), c.Activity.Totals(activity.ByUser, c.now())
 	s.Problem = v.Deployment.Advice()
 	if len(v.Discovered.Servers) == 0 {
 		s.Problem = v.Discovered.String()
@@ -60,6 +59,7 @@ func (c *Cluster) Status(now time.Time) status.Cluster {
 				Connecting: sum.Connecting + n.Connecting, Waiting: sum.Waiting + n.Waiting}
 		}
 	})
+	s.Rules, s.ByApplication, s.ByUser = describeRules(v.Rules), c.Activity.Totals(activity.ByApp, c.now()), c.Activity.Totals(activity.ByUser, c.now())
 	for _, n := range report.Clients {
 		s.Clients += n
 	}

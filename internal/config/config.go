@@ -56,6 +56,7 @@ type Cluster struct {
 
 	Replay Replay `key:"replay"`
 	Reads  Reads  `key:"reads"`
+	Merge  Merge  `key:"merge"`
 
 	// AddressMap says where to dial a member, by the name that the set gives it.
 	AddressMap AddressMap `key:"addressMap"`
@@ -133,6 +134,12 @@ type Reads struct {
 	MaxWait time.Duration `key:"maxWait" default:"40ms" min:"1ms" max:"1m"`
 	// WarmUp is how long a member that has just started takes to get its full share.
 	WarmUp time.Duration `key:"warmUp" default:"30s" min:"0s"`
+}
+
+// Merge says which requests that wait together may go to a server as one.
+type Merge struct {
+	Reads   bool `key:"reads" default:"true"`
+	Inserts bool `key:"inserts" default:"false"`
 }
 
 // Shutdown times the drain that SIGTERM starts.

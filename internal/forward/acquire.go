@@ -21,7 +21,7 @@ func (r *request) acquire(index int) {
 	r.stats.use(m)
 	slot := m.Pool.Shard(rt.index, r.user).Borrow(r.poolClaim(), &r.waiter, r)
 	if slot != nil {
-		r.send(slot.Link.(*upstream))
+		r.merge.send(slot.Link.(*upstream))
 		return
 	}
 	r.enter(queued)
@@ -91,12 +91,13 @@ func (r *request) limitQueueing() {
 // Granted gives a queued request its connection.
 func (r *request) Granted(slot *pool.Conn) {
 	r.enter(local)
-	r.contain(func() { r.send(slot.Link.(*upstream)) })
+	r.contain(func() { r.merge.send(slot.Link.(*upstream)) })
 }
 
 // Refused tells a queued request that it will get no connection.
 func (r *request) Refused(cause error) {
 	r.enter(local)
+	r.merge.refused()
 	r.contain(func() { r.handleRefusal(cause) })
 }
 

@@ -62,6 +62,7 @@ func (f *freshRead) watch(now time.Duration) {
 func (m *member) leaveSilent() {
 	rt := m.router
 	m.Progress.Silent.Store(true)
+	m.disbandGroups()
 	m.Pool.RefuseWaiters(rt.index, errRoleChanged)
 	now := rt.loop.Now()
 	rt.sent.Each(func(r *request) {

@@ -171,7 +171,7 @@ func (c *catchUp) probed(p *probe, reply []byte) {
 		case !r.fresh.mustWait(m, r.server):
 			m.Progress.Behind[c.level].Store(false)
 			r.enter(local)
-			r.contain(func() { r.acquire(slices.Index(rt.members, m)) }) // Adopt has sent away those whose member has gone
+			r.contain(func() { r.merge.acquire(slices.Index(rt.members, m)) }) // Adopt has sent away those whose member has gone
 		case r.user.Revoked() || r.cmd.MaxTime != 0 && rt.loop.Now() >= r.deadline():
 			r.contain(r.retry)
 		}

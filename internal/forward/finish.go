@@ -21,6 +21,7 @@ func (r *request) pass(message buffer.Ref, parsed *command.Reply, outcome route.
 	r.stats.reply(parsed, outcome)
 	r.learn(parsed)
 	r.fresh.replied(parsed)
+	r.merge.replied(parsed)
 	verdict := r.work.Replied(r.sessionReply(parsed, outcome))
 	r.obey(verdict)
 	if verdict.Action != session.Proceed {
@@ -119,6 +120,9 @@ func (r *request) deliver(reply reply) {
 	r.stats.answer(len(reply.body))
 	switch from := r.origin; {
 	case from.kind == housekeeping:
+		if from.history != nil {
+			*from.history = r.history
+		}
 		r.finish()
 		from.callback(reply.body)
 	case r.abandoned || r.cmd.Unacknowledged():

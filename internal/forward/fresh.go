@@ -281,11 +281,13 @@ func (f *freshRead) missesIndex(reply *command.Reply) bool {
 	return f.reliesOn(r.server) && !f.secondaryOnly && r.history.Class == route.Read && r.resendable() && reply.LacksIndex()
 }
 
-// adapt has a read that counts on a primary say so, since one that has just stepped down would serve it otherwise.
+// countsOnPrimary reports whether the read must say so, since a primary that has just stepped down would serve it otherwise.
+func (f *freshRead) countsOnPrimary(s *sdam.Server) bool {
+	return f.guarded && (s.Type == sdam.Mongos || s.Type == sdam.RSPrimary && f.r.router.view.Description.Type != sdam.Single)
+}
+
 func (f *freshRead) adapt(edits *command.Edits) {
-	r := f.r
-	onPrimary := r.server.Type == sdam.Mongos || r.server.Type == sdam.RSPrimary && r.router.view.Description.Type != sdam.Single
-	if f.guarded && onPrimary && r.cmd.ReadPreference.Present() {
+	if r := f.r; f.countsOnPrimary(r.server) && r.cmd.ReadPreference.Present() {
 		edits.ReadPreference = primaryOnly
 	}
 }

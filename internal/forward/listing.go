@@ -32,6 +32,8 @@ func (rt *Router) describe(r *request, now time.Duration) status.Request {
 		Waits: r.stats.waitsByDesign(), Rule: r.rules.awaited()}
 	if r.stage == limited {
 		shown.Stage = queued.String()
+	} else if current.merge.batch != nil {
+		shown.Stage = sent.String()
 	}
 	if t := r.work.Transaction(); t != nil {
 		shown.Transaction = cluster.TransactionID(t.Describe().ID)

@@ -3,7 +3,7 @@
 // step backward. The package sequences; the decisions are made in pure packages.
 //
 // Each feature is a part of the request, with its own state, which the path asks and then
-// obeys: its transaction or cursor, its rules, fresh reads, numbering, wrapping and statistics.
+// obeys: its transaction or cursor, its rules, fresh reads, numbering, wrapping, merging and statistics.
 //
 // Everything here belongs to one event loop, and only code that runs on that
 // loop may touch it: a client, its request, and the connection that serves it.

@@ -40,12 +40,14 @@ type member struct {
 	replies     uint64          // of any kind, and handshakes, so far
 	aliveCheck  transport.Timer // nil unless one is due for the reads that queue
 
+	groups map[string]*group
+
 	polling   bool // see pollMembers
 	lastWrite reads.Position
 }
 
 func (rt *Router) newMember(shared *cluster.Member) *member {
-	m := &member{Member: shared, router: rt}
+	m := &member{Member: shared, router: rt, groups: map[string]*group{}}
 	for level := range reads.Levels {
 		m.catchUps[level].member, m.catchUps[level].level = m, level
 	}
@@ -84,6 +86,7 @@ func (rt *Router) sweepMember(m *member) {
 	}
 	m.reportDistance()
 	m.Pool.Sweep(rt.index)
+	m.sweepGroups(rt.loop.Now())
 	m.pace.Tick(rt.loop.Now(), rt.view.Config.Reads.WarmUp)
 	if m.quietSweeps == 0 {
 		m.lastHeard = rt.loop.Now() - sweepInterval/2
@@ -117,6 +120,7 @@ func (rt *Router) Evacuate(m *cluster.Member, all bool) {
 func movable(r *request) bool {
 	h := r.history
 	h.Record(route.Unknown)
+	h.Spent = h.Spent && r.origin.history == nil // a batch's requests go on by themselves
 	return r.message.B != nil && r.server.Type == sdam.RSPrimary && route.Resend(&h, route.Unknown, r.deployment.Options.MaxAdaptiveRetries) == route.AnyServer
 }
 

@@ -15,6 +15,7 @@ import (
 type numbering struct {
 	r                 *request
 	number            command.Number // zero unless history.OwnNumber
+	statement         []byte         // the field that says which of a batch's it was, or nil
 	collectionChecked bool           // see timeseries.go
 	refused           bool           // it gets none, or no other
 	retired           bool           // a kill names its session, which must serve no other write
@@ -33,6 +34,15 @@ func (n *numbering) adapt(edits *command.Edits) {
 		r.history.Class, r.history.OwnNumber = route.NumberedWrite, true
 	}
 	edits.Number = n.number
+	if n.statement != nil {
+		edits.Extra = n.statement
+	}
+}
+
+// inherit makes the write a repeat of one statement of a batch.
+func (n *numbering) inherit(number command.Number, statement []byte) {
+	n.number, n.statement = number, statement
+	n.r.history.Class, n.r.history.OwnNumber = route.NumberedWrite, true
 }
 
 // refusedIn reports whether the write may be failing only because the proxy numbered it.
@@ -65,17 +75,20 @@ const (
 )
 
 // takeNumber is for a write that runs in the proxy's session in place of its client's.
-// A server would take that one for idle, and after half an hour close its cursors.
 func (rt *Router) takeNumber(u *cluster.User, displaced [16]byte) command.Number {
-	sessions := &u.Sessions[rt.index]
-	count := sessions.Displace(displaced)
+	rt.displace(u, displaced)
+	return u.Sessions[rt.index].Take()
+}
+
+// displace is for a client's session whose request runs outside it. A server would take it for idle, and after half an hour close its cursors.
+func (rt *Router) displace(u *cluster.User, session [16]byte) {
+	count := u.Sessions[rt.index].Displace(session)
 	switch count {
 	case 1:
 		rt.loop.After(refreshDelay, func() { rt.refreshSessions(u) })
 	case maxDisplaced:
 		rt.loop.Post(func() { rt.refreshSessions(u) })
 	}
-	return sessions.Take()
 }
 
 // refreshSessions does not mind a failure, since each session's next write asks again.

@@ -6,6 +6,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
 
@@ -29,9 +30,10 @@ type origin struct {
 
 	// For housekeeping.
 	callback  func(reply []byte)
-	written   func() // unless nil, it is called whenever the command goes to a server
-	urgent    bool   // clients' requests wait for it, so it does not queue behind them
-	versioned bool   // a server has asked for its apiVersion
+	written   func()         // unless nil, it is called whenever the command goes to a server
+	history   *route.History // unless nil, the command stands for merged requests, and this gets how it went
+	urgent    bool           // clients' requests wait for it, so it does not queue behind them
+	versioned bool           // a server has asked for its apiVersion
 
 	// For the proxy's own commands.
 	server   string        // unless empty, the only one that may get it

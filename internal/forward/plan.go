@@ -14,6 +14,7 @@ import (
 // plan chooses a server, or holds the request until there is one.
 func (r *request) plan() {
 	v := r.router.view
+	r.merge.leave(false)
 	switch {
 	case r.deployment != nil && !r.deployment.SameServers(v.Deployment):
 		r.reject(route.Moved(&r.history))
@@ -82,7 +83,7 @@ func (r *request) approach(index int) {
 	case r.fresh.mustWait(r.router.members[index], server):
 		r.fresh.await(index)
 	default:
-		r.acquire(index)
+		r.merge.acquire(index)
 	}
 }
 

@@ -64,6 +64,7 @@ type request struct {
 	fresh  freshRead
 	number numbering
 	wrap   wrapping
+	merge  merging
 	stats  statistics
 }
 
@@ -79,7 +80,7 @@ type delegate interface {
 func (rt *Router) begin(message buffer.Ref, as *cluster.User, from origin) *request {
 	r := rt.newRequest()
 	r.router, r.stage, r.user, r.origin, r.node.Value, r.listed.Value = rt, local, as, from, r, r
-	r.turns.r, r.rules.r, r.fresh.r, r.number.r, r.wrap.r, r.stats.r = r, r, r, r, r, r
+	r.turns.r, r.rules.r, r.fresh.r, r.number.r, r.wrap.r, r.merge.r, r.stats.r = r, r, r, r, r, r, r
 	r.id, r.arrived = rt.messageID(), rt.loop.Now()
 	rt.lastSerial += uint64(len(rt.instance.Loops))
 	r.serial = rt.lastSerial

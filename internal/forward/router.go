@@ -7,6 +7,8 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/list"
+	"github.com/mongoroute/mongoroute/internal/merge"
+	"github.com/mongoroute/mongoroute/internal/ops/activity"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/shape"
 	"github.com/mongoroute/mongoroute/internal/route"
@@ -32,6 +34,9 @@ type Router struct {
 	sessions session.Cluster
 	question question
 
+	dueGroups []*group    // see sendDue
+	parts     merge.Batch // of the command that is being made
+
 	held         list.List[*request] // in order of arrival
 	awaiting     list.List[*request] // hellos that wait for a change
 	sent         list.List[*request] // at a server
@@ -42,6 +47,7 @@ type Router struct {
 	running      int           // clients' requests that a pause waits for
 	lastTurn     time.Duration // see discountSuspension
 	counters     status.Counters
+	samples      activity.Buffer
 	kinds        collectionKinds
 	collections  knownCollections
 	shapes       shape.Cache
@@ -93,6 +99,9 @@ func (rt *Router) Adopt(v *cluster.View) {
 		if j < 0 || v.Selectable.Servers[j].Type != sdam.RSSecondary || v.Paused() {
 			m.replanWaiting()
 		}
+		if j < 0 || v.Selectable.Servers[j].Type != old.Selectable.Servers[i].Type {
+			m.disbandGroups()
+		}
 		if j >= 0 {
 			rt.memberChanged(m.Member, &old.Description.Servers[i], &v.Description.Servers[j])
 		} else {
@@ -121,8 +130,12 @@ func (rt *Router) memberChanged(m *cluster.Member, was, is *sdam.Server) {
 // Running counts the requests that a pause waits for.
 func (rt *Router) Running() int { return rt.running }
 
+// FlushSamples brings the tables behind top up to date.
+func (rt *Router) FlushSamples() { rt.samples.Flush(&rt.cluster.Activity) }
+
 // Report adds the loop's counters and clients.
 func (rt *Router) Report(report *cluster.Report) {
+	rt.FlushSamples()
 	report.Counters.Add(&rt.counters)
 	now := rt.loop.Now()
 	for r := range rt.listed.All() {
@@ -160,6 +173,7 @@ func (rt *Router) sweep() {
 	rt.scheduleSweep()
 	rt.instance.NoteTurn(rt.index)
 	rt.discountSuspension()
+	rt.FlushSamples()
 	v := rt.view
 	if v.Deployment == nil {
 		return

@@ -16,25 +16,27 @@ const (
 	asking                  // for the primary to say what it must see
 	catchingUp              // for its secondary to have the writes that it must see
 	queued                  // for a connection
+	merged                  // with others of its kind, for their command to go or to be answered
 	sent                    // for a reply
 	streaming               // for the next reply of a stream, or the next piece of a reply
 	done
 )
 
 func (s stage) String() string {
-	return [...]string{"local", "limited", "held", "held", "held", "queued", "sent", "streaming", "done"}[s]
+	return [...]string{"local", "limited", "held", "held", "held", "queued", "queued", "sent", "streaming", "done"}[s]
 }
 
-func (s stage) waitsInProxy() bool { return s >= limited && s <= queued }
+func (s stage) waitsInProxy() bool { return s >= limited && s <= merged }
 
 // transitions has a bit for each stage that may follow. A request goes from one wait to another through local.
 var transitions = [done + 1]uint16{
-	local:      1<<local | 1<<limited | 1<<held | 1<<asking | 1<<catchingUp | 1<<queued | 1<<sent | 1<<done,
+	local:      1<<local | 1<<limited | 1<<held | 1<<asking | 1<<catchingUp | 1<<queued | 1<<merged | 1<<sent | 1<<done,
 	limited:    1<<local | 1<<done,
 	held:       1<<local | 1<<done,
 	asking:     1<<local | 1<<done,
 	catchingUp: 1<<local | 1<<done,
 	queued:     1<<local | 1<<done,
+	merged:     1<<local | 1<<done,
 	sent:       1<<local | 1<<streaming | 1<<done,
 	streaming:  1<<local | 1<<done,
 }
@@ -66,6 +68,10 @@ func (r *request) enter(next stage) {
 		r.fresh.queue().PushBack(&r.node)
 	case queued:
 		r.joinMember()
+		r.merge.noteQueued(true)
+	case merged:
+		r.joinMember()
+		r.merge.queue().PushBack(&r.node)
 	case sent:
 		r.joinMember()
 		r.upstream.request, r.upstream.expect = r, r.id
@@ -78,7 +84,7 @@ func (r *request) enter(next stage) {
 
 func (r *request) leaveStage() {
 	r.node.Remove()
-	if r.stage.waitsInProxy() {
+	if r.stage.waitsInProxy() && r.merge.batch == nil {
 		r.stats.waited(r.stage, r.router.loop.Now()-r.wait.since)
 	}
 	switch r.stage {
@@ -88,7 +94,11 @@ func (r *request) leaveStage() {
 		r.router.countHeld(-1, len(r.message.B))
 	case asking, catchingUp:
 		r.member.requests--
+	case merged:
+		r.member.requests--
+		r.merge.batch = nil
 	case queued:
+		r.merge.noteQueued(false)
 		r.waiter.Cancel()
 		r.member.requests--
 	case sent, streaming: // the connection is not the request's to return
@@ -107,6 +117,7 @@ func (r *request) joinMember() {
 // release gives back what the request has kept from one stage to the next.
 func (r *request) release() {
 	r.waiter.Cancel() // in case a panic came before it was queued
+	r.merge.leave(true)
 	r.number.release()
 	r.setRunning(false)
 	r.obey(r.work.Left(r.abandoned))

@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mongoroute/mongoroute/internal/cluster"
+	"github.com/mongoroute/mongoroute/internal/merge"
 	"github.com/mongoroute/mongoroute/internal/ops/activity"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
@@ -27,6 +28,7 @@ type statistics struct {
 	queued            time.Duration // in all of its waits in the proxy
 	bytesIn, bytesOut int
 	held, retried     bool
+	wasMerged         bool
 	onTimeline        bool // the timeline counts it as held now
 }
 
@@ -76,7 +78,7 @@ func (s *statistics) waited(in stage, took time.Duration) {
 	case in == catchingUp:
 		rt.counters.ReadWaits++
 		rt.counters.ReadWaitTime += took
-	case in == queued:
+	case in == queued || in == merged:
 		rt.counters.Waits++
 		rt.counters.WaitTime += took
 	case s.onTimeline:
@@ -101,6 +103,12 @@ func (s *statistics) attempt() {
 		s.retried = true
 		r.router.cluster.Timeline.Note(time.Now(), func(f *status.Failover) { f.Retried++ })
 	}
+}
+
+// merged is for a request that is answered out of a batch.
+func (s *statistics) merged(kind merge.Kind) {
+	s.wasMerged = true
+	s.r.router.counters.Merged[kind].Requests++
 }
 
 func (s *statistics) reply(reply *command.Reply, outcome route.Outcome) {
@@ -203,10 +211,11 @@ const slowTime = 100 * time.Millisecond
 func (s *statistics) record(now, latency time.Duration) {
 	r, rt := s.r, s.r.router
 	_, user := rt.view.NameOf(r.user)
-	rt.cluster.Activity.Record(&activity.Sample{
+	rt.samples.Add(&rt.cluster.Activity, &activity.Sample{
+		Ended: now, Merged: s.wasMerged,
 		Keys: [...]string{r.client.metadata.Value().Application, user, r.shape.Namespace, r.shape.ID}, Query: r.shape.Text,
 		Failed: s.outcome == status.ServerError || s.outcome == status.Failed, Latency: latency, Queued: s.queued, BytesIn: s.bytesIn, BytesOut: s.bytesOut,
-	}, now)
+	})
 	if latency >= earliest(slowTime, rt.instance.Config.Load().Log.SlowRequests) {
 		shown := rt.describe(r, now)
 		shown.Ended, shown.Outcome = time.Now(), s.outcome.String()

@@ -138,8 +138,10 @@ func (u *upstream) Message(message buffer.Ref) {
 		u.loggedOut()
 		return
 	}
+	rt := u.router // the connection may have another afterwards
 	r.contain(func() { r.handleReply(message, &reply) })
 	u.reclaim()
+	rt.sendDue()
 }
 
 // reclaim closes a connection that a panic has left lent with no request.

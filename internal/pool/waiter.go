@@ -24,6 +24,7 @@ type Waiter struct {
 	borrower Borrower
 	shard    *Shard             // nil unless it waits
 	node     list.Node[*Waiter] // in shard.waiters
+	limited  bool
 
 	// Until turn is in shard.unserved, Member.mu guards these.
 	turn   list.Node[*Waiter] // in its flow, then in shard.admitted, then in shard.unserved
@@ -46,6 +47,7 @@ func (s *Shard) Borrow(claim Claim, w *Waiter, b Borrower) *Conn {
 	}
 	w.borrower, w.shard, w.since, w.flow, w.node.Value, w.turn.Value = b, s, claim.Since, f, w, w
 	s.waiters.PushBack(&w.node)
+	w.limited = !admitted
 	if admitted {
 		w.admit()
 		s.awaitConn(w)
@@ -63,6 +65,9 @@ func (s *Shard) Borrow(claim Claim, w *Waiter, b Borrower) *Conn {
 	}
 	return nil
 }
+
+// Limited reports whether the wait began for a permit, and not only for a connection.
+func (w *Waiter) Limited() bool { return w.limited }
 
 // admit gives w its permit, under Member.mu.
 func (w *Waiter) admit() {

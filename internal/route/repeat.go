@@ -50,6 +50,11 @@ func TakesNumber(r *command.Request, s *sdam.Server) bool {
 		(s.Type == sdam.RSPrimary || s.Type == sdam.Mongos && (s.MaxWireVersion >= keepsErrorsWireVersion || !r.InsertsUnordered()))
 }
 
+// TakesBatch reports whether this server may get several clients' inserts under one such number.
+func TakesBatch(r *command.Request, s *sdam.Server) bool {
+	return s.Type == sdam.RSPrimary && s.MaxWireVersion >= keepsErrorsWireVersion && TakesNumber(r, s)
+}
+
 // Doubt is a reason not to pass on a write's reply as it is.
 type Doubt uint8
 

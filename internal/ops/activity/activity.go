@@ -1,7 +1,7 @@
 // Package activity keeps the last five minutes of a cluster's requests by application, user,
 // namespace and shape, and its latest slow requests. Clients choose those names, so each table
 // has a fixed size, and a new name takes the place of a quiet one. The package has no I/O and no
-// clock. Any goroutine may use a Recorder, whose lock is held for one row at a time.
+// clock. Any goroutine may use a Recorder, whose lock is held for one row, or one Buffer, at a time.
 package activity
 
 import (
@@ -46,7 +46,8 @@ func ParseDimension(name string) (Dimension, error) {
 type Sample struct {
 	Keys              [dimensions]string
 	Query             string // the shape's text
-	Failed            bool
+	Failed, Merged    bool
+	Ended             time.Duration
 	Latency           time.Duration // negative if the request waits by design
 	Queued            time.Duration
 	BytesIn, BytesOut int
@@ -62,22 +63,49 @@ type Recorder struct {
 	slow   []status.Request // oldest first
 }
 
-// Record counts a request. It allocates only for a name that its table has not seen.
-func (r *Recorder) Record(s *Sample, now time.Duration) {
-	period, bin := periodOf(now), binOf(s.Latency)
+// Buffer keeps one loop's samples, so that the Recorder's lock is taken once for many. The zero value is ready.
+type Buffer struct {
+	samples [64]Sample
+	n       int
+}
+
+// Add takes one, and flushes the buffer if that fills it.
+func (b *Buffer) Add(r *Recorder, s *Sample) {
+	b.samples[b.n] = *s
+	b.n++
+	if b.n == len(b.samples) {
+		b.Flush(r)
+	}
+}
+
+// Flush records what the buffer has.
+func (b *Buffer) Flush(r *Recorder) {
+	r.Record(b.samples[:b.n]...)
+	b.n = 0
+}
+
+// Record counts requests. It allocates only for a name that its table has not seen.
+func (r *Recorder) Record(samples ...Sample) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for d := range dimensions {
 		t := &r.tables[d]
-		row := t.row(s.Keys[d], period, d <= ByUser)
-		row.bucket(period).count(s, bin)
-		if d == ByShape {
-			row.query = s.Query
+		var row *row
+		for i := range samples {
+			s, period := &samples[i], periodOf(samples[i].Ended)
+			if row == nil || row.key != s.Keys[d] {
+				row = t.row(s.Keys[d], period, d <= ByUser)
+			}
+			row.bucket(period).count(s, binOf(s.Latency))
+			if d == ByShape {
+				row.query = s.Query
+			}
+			if row.exported {
+				row.total.count(s)
+			} else {
+				t.others.total.count(s)
+			}
 		}
-		if !row.exported {
-			row = &t.others
-		}
-		row.total.count(s)
 	}
 }
 

@@ -15,16 +15,23 @@ func sample(name string, latency time.Duration) *Sample {
 	return &Sample{Keys: [...]string{name, name, name, name}, Query: name, Latency: latency, Queued: time.Millisecond, BytesIn: 2, BytesOut: 3}
 }
 
+func record(r *Recorder, s *Sample, ended time.Duration) {
+	var b Buffer
+	s.Ended = ended
+	b.Add(r, s)
+	b.Flush(r)
+}
+
 func TestARowSumsUpTheLastFiveMinutes(t *testing.T) {
 	var r Recorder
-	r.Record(sample("a", time.Hour), time.Second)
+	record(&r, sample("a", time.Hour), time.Second)
 	now := 6 * time.Minute
 	for i := range 100 {
-		r.Record(sample("a", time.Duration(i+1)*time.Millisecond), time.Minute+time.Duration(i)*time.Second)
+		record(&r, sample("a", time.Duration(i+1)*time.Millisecond), time.Minute+time.Duration(i)*time.Second)
 	}
 	waits := sample("a", -1)
 	waits.Failed = true
-	r.Record(waits, now)
+	record(&r, waits, now)
 	got := Top(r.Sums(ByShape, now))[0]
 	if math.Abs(got.P50Seconds-0.050) > 0.005 || math.Abs(got.P99Seconds-0.099) > 0.005 {
 		t.Errorf("the percentiles of %+v", got)
@@ -49,9 +56,9 @@ func TestAFloodOfNamesPushesOutNoBusyOneAndLosesNoCount(t *testing.T) {
 	const flood, every = 200_000, 400
 	before, r := heap(), new(Recorder)
 	for i := range flood {
-		r.Record(sample(strconv.Itoa(i), time.Millisecond), time.Second)
+		record(r, sample(strconv.Itoa(i), time.Millisecond), time.Second)
 		if i > flood/2 && i%every == 1 { // it comes late, when the tables are full
-			r.Record(sample("busy", time.Millisecond), time.Second)
+			record(r, sample("busy", time.Millisecond), time.Second)
 		}
 	}
 	if grown := heap() - before; grown > 16<<20 {
@@ -71,7 +78,7 @@ func TestAFloodOfNamesPushesOutNoBusyOneAndLosesNoCount(t *testing.T) {
 		t.Errorf("%d series", len(totals))
 	}
 	r.Totals(ByApp, time.Hour)
-	r.Record(sample("busy", 0), time.Hour)
+	record(&r, sample("busy", 0), time.Hour)
 	if !slices.ContainsFunc(r.Totals(ByApp, time.Hour), func(t status.Total) bool { return t.Name == "busy" }) {
 		t.Error("no idle name gave up its series")
 	}
@@ -81,8 +88,8 @@ func TestTwoInstancesRowsAddUpToWhatOneWouldHaveHad(t *testing.T) {
 	var both Recorder
 	var each [2]Recorder
 	for i := range 100 {
-		both.Record(sample("a", time.Duration(i+1)*time.Second), time.Second)
-		each[i/90].Record(sample("a", time.Duration(i+1)*time.Second), time.Second)
+		record(&both, sample("a", time.Duration(i+1)*time.Second), time.Second)
+		record(&each[i/90], sample("a", time.Duration(i+1)*time.Second), time.Second)
 	}
 	got, want := Top(append(each[0].Sums(ByApp, time.Second), each[1].Sums(ByApp, time.Second)...)), Top(both.Sums(ByApp, time.Second))
 	got[0].QueuedSeconds = math.Round(got[0].QueuedSeconds*1e6) / 1e6

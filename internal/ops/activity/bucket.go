@@ -56,6 +56,7 @@ type bucket struct {
 	total
 	slowest, queued   time.Duration
 	bytesIn, bytesOut uint64
+	merged            uint64
 	latencies         [bins]uint32
 }
 
@@ -65,6 +66,9 @@ func (b *bucket) count(s *Sample, bin int) {
 	b.total.count(s)
 	b.slowest, b.queued = max(b.slowest, s.Latency), b.queued+s.Queued
 	b.bytesIn, b.bytesOut = b.bytesIn+uint64(s.BytesIn), b.bytesOut+uint64(s.BytesOut)
+	if s.Merged {
+		b.merged++
+	}
 	if s.Latency >= 0 {
 		b.latencies[bin]++
 	}
@@ -73,7 +77,7 @@ func (b *bucket) count(s *Sample, bin int) {
 func (b *bucket) add(o *bucket) {
 	b.total = total{b.requests + o.requests, b.errors + o.errors, b.time + o.time}
 	b.slowest, b.queued = max(b.slowest, o.slowest), b.queued+o.queued
-	b.bytesIn, b.bytesOut = b.bytesIn+o.bytesIn, b.bytesOut+o.bytesOut
+	b.bytesIn, b.bytesOut, b.merged = b.bytesIn+o.bytesIn, b.bytesOut+o.bytesOut, b.merged+o.merged
 	for i, n := range o.latencies {
 		b.latencies[i] += n
 	}
@@ -84,13 +88,13 @@ func (b *bucket) describe(key, query string, others bool) Sum {
 		key = status.Others
 	}
 	return Sum{status.TopRow{Key: key, Query: query, Requests: b.requests, Errors: b.errors, Seconds: b.time.Seconds(),
-		MaxSeconds: b.slowest.Seconds(), QueuedSeconds: b.queued.Seconds(), BytesIn: b.bytesIn, BytesOut: b.bytesOut}, b.latencies}
+		MaxSeconds: b.slowest.Seconds(), QueuedSeconds: b.queued.Seconds(), BytesIn: b.bytesIn, BytesOut: b.bytesOut, Merged: b.merged}, b.latencies}
 }
 
 func (s *Sum) add(o *Sum) {
 	s.Requests, s.Errors, s.Seconds = s.Requests+o.Requests, s.Errors+o.Errors, s.Seconds+o.Seconds
 	s.MaxSeconds, s.QueuedSeconds = max(s.MaxSeconds, o.MaxSeconds), s.QueuedSeconds+o.QueuedSeconds
-	s.BytesIn, s.BytesOut = s.BytesIn+o.BytesIn, s.BytesOut+o.BytesOut
+	s.BytesIn, s.BytesOut, s.Merged = s.BytesIn+o.BytesIn, s.BytesOut+o.BytesOut, s.Merged+o.Merged
 	for i, n := range o.Latencies {
 		s.Latencies[i] += n
 	}

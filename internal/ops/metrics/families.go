@@ -49,6 +49,9 @@ var (
 	readWaitSeconds = counter("read_wait_seconds_total", "cluster", "Time that reads have spent in those waits.")
 	readFallbacks   = counter("read_fallbacks_total", "cluster reason", "Reads that went to the primary so as not to be stale.")
 
+	mergedRequests = counter("merged_requests_total", "cluster kind", "Requests that were answered together with others.")
+	mergedCommands = counter("merged_commands_total", "cluster kind", "Commands that have stood for several requests.")
+
 	ruleMatches = counter("rule_matches_total", "cluster rule", "Requests that a rule has matched.")
 	ruleRefused = counter("rule_refused_total", "cluster rule", "Those that it denied, or gave no turn.")
 	ruleWaiting = gauge("rule_waiting_requests", "cluster rule", "Requests that wait for their turn under a rule now.")

@@ -134,6 +134,10 @@ func (s scope) totals(c *status.Cluster) {
 			s.with(n.Kind).with(n.Result).put(f, float64(n.Count))
 		}
 	}
+	for kind, n := range map[string]status.Merged{"read": c.MergedReads, "insert": c.MergedInserts} {
+		s.with(kind).put(mergedRequests, float64(n.Requests))
+		s.with(kind).put(mergedCommands, float64(n.Commands))
+	}
 	s.put(poolWaits, float64(c.PoolWaits))
 	s.put(poolWaitSeconds, c.PoolWaitSeconds)
 	s.put(failovers, float64(c.FailoverCount))

@@ -133,6 +133,7 @@ type TopRow struct {
 	QueuedSeconds float64 `json:"queuedSeconds"`
 	BytesIn       uint64  `json:"bytesIn"`
 	BytesOut      uint64  `json:"bytesOut"`
+	Merged        uint64  `json:"merged"` // of the requests
 }
 
 // Total is the counts of one application or user, or of those that have none of their own.

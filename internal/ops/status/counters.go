@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mongoroute/mongoroute/internal/merge"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 )
 
@@ -140,6 +141,7 @@ type Counters struct {
 	ReadWaitTime  time.Duration
 
 	Replays, Unprotected Tally
+	Merged               [merge.Kinds]Merged
 
 	members map[string]*Traffic
 }
@@ -198,6 +200,9 @@ func (c *Counters) Add(other *Counters) {
 	add(c.Fallbacks[:], other.Fallbacks[:])
 	c.ReadWaits, c.ReadWaitTime = c.ReadWaits+other.ReadWaits, c.ReadWaitTime+other.ReadWaitTime
 	c.ReadQuestions += other.ReadQuestions
+	for kind, n := range other.Merged {
+		c.Merged[kind] = Merged{c.Merged[kind].Requests + n.Requests, c.Merged[kind].Commands + n.Commands}
+	}
 	c.Replays.add(other.Replays)
 	c.Unprotected.add(other.Unprotected)
 	c.Waits, c.WaitTime = c.Waits+other.Waits, c.WaitTime+other.WaitTime
@@ -240,7 +245,7 @@ func add(to, from []uint64) {
 func (c *Counters) Fill(s *Cluster) {
 	s.Held, s.Retried, s.Refused = named(holdNames[:], c.Held[:]), named(retryNames[:], c.Retried[:]), named(refusalNames[:], c.Refused[:])
 	s.Fallbacks, s.ReadWaits, s.ReadWaitSeconds = named(fallbackNames[:], c.Fallbacks[:]), c.ReadWaits, c.ReadWaitTime.Seconds()
-	s.ReadQuestions = c.ReadQuestions
+	s.ReadQuestions, s.MergedReads, s.MergedInserts = c.ReadQuestions, c.Merged[merge.Reads], c.Merged[merge.Inserts]
 	for i := range s.Members {
 		s.Members[i].Reads = c.Traffic(s.Members[i].Address).Reads
 	}

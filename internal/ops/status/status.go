@@ -90,9 +90,12 @@ type Cluster struct {
 	ReadWaits       uint64  `json:"readWaits"`
 	ReadWaitSeconds float64 `json:"readWaitSeconds"`
 	// Replays are by how they ended, and Unprotected is the work that replay could not cover, by the reason.
-	Replays     []Count `json:"replays"`
-	Unprotected []Count `json:"unprotected"`
-	ReplayBytes int64   `json:"replayBytes"` // kept now
+	Replays       []Count `json:"replays"`
+	Unprotected   []Count `json:"unprotected"`
+	ReplayBytes   int64   `json:"replayBytes"` // kept now
+	MergedReads   Merged  `json:"mergedReads"`
+	MergedInserts Merged  `json:"mergedInserts"`
+
 	// PoolWaits counts the requests that queued for a connection.
 	PoolWaits       uint64  `json:"poolWaits"`
 	PoolWaitSeconds float64 `json:"poolWaitSeconds"`
@@ -100,6 +103,12 @@ type Cluster struct {
 	FailoverSeconds float64 `json:"failoverSeconds"`
 
 	Failovers []Failover `json:"failovers"` // the latest few, oldest first
+}
+
+// Merged counts the requests that were answered together with others, and the commands that stood for them.
+type Merged struct {
+	Requests uint64 `json:"requests"`
+	Commands uint64 `json:"commands"`
 }
 
 // Work is what a pause waits for.

@@ -16,7 +16,8 @@ type Number struct {
 	Transaction int64 // from 1
 }
 
-func (n *Number) append(dst []byte) []byte {
+// Append appends the fields that give a write the number.
+func (n *Number) Append(dst []byte) []byte {
 	lsid, dst := bsoncore.AppendDocumentElementStart(dst, "lsid")
 	dst = endDocument(bsoncore.AppendBinaryElement(dst, "id", bson.TypeBinaryUUID, n.Session[:]), lsid)
 	return bsoncore.AppendInt64Element(dst, "txnNumber", n.Transaction)
@@ -73,7 +74,7 @@ func (r *Request) appendBody(dst []byte, e *Edits) []byte {
 		}
 	}
 	if e.Number.Transaction != 0 {
-		dst = e.Number.append(dst)
+		dst = e.Number.Append(dst)
 	}
 	if e.ReadPreference != nil {
 		dst = bsoncore.AppendDocumentElement(dst, "$readPreference", e.ReadPreference)

@@ -100,7 +100,7 @@ func (r *Request) APIFields() string {
 
 // EndTransaction returns a commitTransaction or an abortTransaction, with further whole fields.
 func EndTransaction(name string, n Number, fields ...[]byte) []byte {
-	return bsoncore.BuildDocument(nil, bsoncore.AppendInt32Element(nil, name, 1), n.append(nil),
+	return bsoncore.BuildDocument(nil, bsoncore.AppendInt32Element(nil, name, 1), n.Append(nil),
 		bsoncore.AppendBooleanElement(nil, "autocommit", false), slices.Concat(fields...), bsoncore.AppendStringElement(nil, "$db", "admin"))
 }
 

@@ -94,6 +94,11 @@ func (r *Request) Numberable() bool {
 	return r.Projectable()
 }
 
+// IsPlain reports whether the request is for an application's collection, outside any transaction, and has no unusual session.
+func (r *Request) IsPlain() bool {
+	return !r.HasTxnNumber && !r.write.unnumberable && r.Collection() != nil && !isInternal(r.DB, r.Collection())
+}
+
 func isInternal(db, collection []byte) bool {
 	return string(db) == "local" || string(db) == "config" || bytes.HasPrefix(collection, []byte("system."))
 }
@@ -119,6 +124,11 @@ func (r *Request) RefusesNumber(reply *Reply) bool {
 	}
 	// Servers give each such limit a code of its own.
 	return mentionsRetryableWrites(fault.Message) && bytes.Contains(fault.Message, []byte("not supported"))
+}
+
+// RefusesBatch reports whether a reply to a numbered insert shows that none of its documents was tried.
+func (r *Reply) RefusesBatch() bool {
+	return r.Code == Unauthorized || r.Code == tooManyLogicalSessions || r.RefusesAllNumbers()
 }
 
 var noRetryableWrites = regexp.MustCompile(`(?i)^retryable writes are not supported(\.|$)`)
