@@ -66,7 +66,7 @@ func (c *simClient) send(flags opmsg.Flags, onReply func(op int, reply bson.Raw,
 		return op
 	}
 	var sequences []opmsg.Sequence
-	if c.oneIn(30) { // large enough to be counted, and to be sent in two parts
+	if pairs[1] != points && c.oneIn(30) { // large enough to be counted, and to be sent in two parts
 		sequences = append(sequences, opmsg.Sequence{Name: []byte("documents"), Documents: opmsg.Documents(doc("pad", make([]byte, 70_000)))})
 	}
 	if pairs[0] != "getMore" && c.oneIn(10) {
@@ -81,7 +81,10 @@ func (c *simClient) send(flags opmsg.Flags, onReply func(op int, reply bson.Raw,
 		}
 	}
 	c.sent++
-	if pairs = append(pairs, "comment", op); flags == 0 && sequences == nil && !slices.Contains(pairs[:3], "$readPreference") && c.oneIn(5) {
+	if pairs[1] != points {
+		pairs = append(pairs, "comment", op)
+	}
+	if flags == 0 && sequences == nil && doc(pairs...).Lookup("$readPreference").IsZero() && c.oneIn(5) {
 		c.conn.sendAsAgreed(opmsg.AppendQuery(nil, int32(op), opmsg.Query{Namespace: []byte("db.$cmd"), NumberToReturn: -1, Query: doc(pairs...)}))
 	} else {
 		c.conn.sendAsAgreed(opmsg.AppendMsg(nil, int32(op), 0, flags, doc(append(pairs, "$db", "db")...), sequences...))

@@ -30,6 +30,7 @@ type simRequest struct {
 	command               string
 	session               [16]byte
 	inTransaction, starts bool
+	timed                 bool // it has a maxTimeMS
 	sentAt                time.Duration
 
 	arrived       bool // at a server
@@ -42,7 +43,7 @@ type simRequest struct {
 }
 
 func (w *world) record(op int, body bson.Raw) *simRequest {
-	w.requests[op] = &simRequest{op: op, command: body.Index(0).Key(), session: command.SessionOf(body), sentAt: w.now,
+	w.requests[op] = &simRequest{op: op, command: body.Index(0).Key(), session: command.SessionOf(body), sentAt: w.now, timed: number(body, "maxTimeMS") != 0,
 		inTransaction: !body.Lookup("autocommit").IsZero(), starts: !body.Lookup("startTransaction").IsZero()}
 	return w.requests[op]
 }

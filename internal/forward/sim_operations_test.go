@@ -44,7 +44,7 @@ func (o *operation) mayBeKilled() bool {
 
 func (n *node) receive(c *simConn, body bson.Raw) *operation {
 	n.lastOperation++
-	o := &operation{node: n, conn: c, body: body, request: n.requests[number(body, "comment")], id: n.lastOperation, arrived: n.now}
+	o := &operation{node: n, conn: c, body: body, request: n.requests[opOf(body)], id: n.lastOperation, arrived: n.now}
 	n.operations = append(n.operations, o)
 	return o
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/session"
+	"github.com/mongoroute/mongoroute/opmsg"
 )
 
 // This file has an operator who ends clients' work at any moment. Cluster.Cancel blocks, so the operator takes its steps one by one.
@@ -99,7 +100,9 @@ func (s *simulation) cancel(f *status.Filter, t *session.Transaction) {
 func (s *simulation) choose(rt *Router, f *status.Filter, t *session.Transaction) map[string]*simRequest {
 	chosen := map[string]*simRequest{}
 	for r := range rt.listed.All() {
-		id, asked := strconv.FormatUint(r.serial, 10), s.requests[number(r.cmd.Body, "comment")]
+		m, _ := opmsg.ParseMsg(r.message.B)
+		m.Body = r.cmd.Body // which outlasts a large message
+		id, asked := strconv.FormatUint(r.serial, 10), s.requests[opOf(wholeBody(m))]
 		if asked.command != "killCursors" && (f.ID == id || f.ID == "" && s.now-r.arrived >= f.MinAge || t != nil && t.Describe().Session == asked.session) {
 			chosen[id], asked.cancelled = asked, true
 		}

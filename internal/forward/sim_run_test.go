@@ -21,6 +21,7 @@ var milestones = []milestone{
 	cancelledWhile("held"), cancelledWhile("queued"), cancelledWhile("sent"), cancelledWhile("streaming"),
 	confirmed, unconfirmed, cancelledTransaction, killedByID, killedOnShard, killedStandIn, killedTransaction, electedAfterKill,
 	routerDied, routerFroze, routerCursor, routerForgot, shardQuoted, refusalQuoted, ranLate, commitRecovered,
+	mergedRead, mergedInsert, repeatedAlone, droppedAsRepeat, blockedInBatch, duplicateInBatch, missInBatch, mergedOnSecondary,
 }
 
 func TestASeedDecidesTheWholeRun(t *testing.T) {

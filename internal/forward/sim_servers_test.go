@@ -77,13 +77,14 @@ type simSet struct {
 	primary *node
 	term    int
 
-	applied    map[int]int     // how often each operation has taken effect
-	order      []int           // in which order
-	numbers    map[string]bool // of the retryable writes that have run
-	overloaded bool            // it sheds many requests, and loses many replies
-	compresses bool            // it has a compressor in common with the proxy
-	hasFaults  bool            // among them, a connection may break in the middle of a large reply
-	maxConns   int             // that the proxy may have to one node
+	applied       map[int]int      // how often each operation has taken effect
+	order         []int            // in which order
+	numbers       map[string]bool  // of the retryable writes that have run
+	latestNumbers map[[16]byte]int // by session, of those that insert points
+	overloaded    bool             // it sheds many requests, and loses many replies
+	compresses    bool             // it has a compressor in common with the proxy
+	hasFaults     bool             // among them, a connection may break in the middle of a large reply
+	maxConns      int              // that the proxy may have to one node
 
 	slow          bool // some operations run for long
 	lastOperation int
@@ -266,10 +267,8 @@ func (n *node) serve(c *simConn, m opmsg.Msg, id int32, replied func()) {
 	if n.delays && n.oneIn(15) {
 		do = func(work func()) { n.within(time.Second, func() { n.do(work) }) }
 	}
-	o := n.receive(c, m.Body)
-	if o.request != nil {
-		n.onArrival(o)
-	}
+	o := n.receive(c, wholeBody(m))
+	n.arrive(o)
 	answer := func(reply bson.Raw) {
 		switch {
 		case c.PeerClosed():
@@ -318,6 +317,8 @@ func (n *node) run(body bson.Raw) bson.Raw {
 	switch {
 	case n.oneIn(60) || n.overloaded && n.oneIn(2):
 		return doc("ok", 0, "code", 462, "errmsg", "shed", "errorLabels", array("SystemOverloadedError", "RetryableError"))
+	case onPoints(body):
+		return n.runPoints(body)
 	case !body.Lookup("autocommit").IsZero():
 		return n.runInTransaction(name, op, body)
 	case n.replays && name != "killCursors" && (name == "find" || name == "getMore" || name == "listCollections"):

@@ -53,7 +53,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 		setName = ""
 	}
 	cfg, err := config.Parse("sim", fmt.Appendf(nil, `{clusters: [{name: sim, replay: {transactions: %v, cursors: %[1]v, writes: %[1]v},
-  exactlyOnce: %v, pool: {reserve: 1, longWaits: 2, stallTime: %v}, hold: {maxRequests: %v},
+  merge: {inserts: true}, exactlyOnce: %v, pool: {reserve: 1, longWaits: 2, stallTime: %v}, hold: {maxRequests: %v},
   pins: {cursorTimeout: %v}, uri: "mongodb://a:1,b:1,c:1/?%vmaxPoolSize=%d&serverSelectionTimeoutMS=%v&compressors=snappy%v"}],
   listeners: [{address: "127.0.0.1:1", readYourWrites: %v}]}`,
 		replays, pick(true, true, false), stallTime, pick(3, 1000, 1000), pick("1ms", "1m"), map[bool]string{false: "replicaSet=rs&"}[sharded], size, pick(150, 30000, 30000),
@@ -99,7 +99,7 @@ func (s *simulation) serve(conn *simConn, loop int) *client {
 
 // newSimSet returns routers if there is no name.
 func newSimSet(w *world, maxConns int, name string) *simSet {
-	s := &simSet{world: w, applied: map[int]int{}, numbers: map[string]bool{}, maxConns: maxConns, begun: map[[16]byte]bson.Raw{}}
+	s := &simSet{world: w, applied: map[int]int{}, numbers: map[string]bool{}, latestNumbers: map[[16]byte]int{}, maxConns: maxConns, begun: map[[16]byte]bson.Raw{}}
 	s.simStore = simStore{open: map[string]*simTransaction{}, committed: map[string]bool{}, saw: map[int]int{}}
 	settings := sdam.Config{Seeds: []string{"a:1", "b:1", "c:1"}, ReplicaSet: name}
 	for _, address := range settings.Seeds {
@@ -159,6 +159,7 @@ func (s *simulation) run() {
 	for range 1 + s.random.IntN(8) {
 		s.after(5*time.Millisecond, func() { s.within(arrivals, s.addClient) })
 	}
+	s.addCrowd()
 	for range faults {
 		s.within(time.Second, s.set.injectFault)
 	}
@@ -215,6 +216,7 @@ func (s *simulation) checkLeftovers() {
 			s.fail("loop %d has %d running, %d held and %d clients", i, rt.running, rt.held.Len(), rt.clients.Len())
 		}
 		for _, m := range rt.members {
+			s.checkGroups(m)
 			if n := m.Pool.Counts(i); len(m.Pool.Busy(i)) != 0 || n.Waiting != 0 || m.requests != 0 {
 				s.fail("loop %d has %+v and %d requests on %s", i, n, m.requests, m.Address)
 			}

@@ -27,17 +27,18 @@ const (
 const (
 	maxRequest    = 16 << 10
 	MaxBatchBytes = 256 << 10
-	maxBatch      = 256
+	// Larger batches of reads measure slower: the server, the proxy and the clients then take turns instead of working together.
+	maxReads, maxInserts = 64, 256
 	// An insert's batch may have to be gone through one by one, which should take no longer than this.
 	sortingTime = 200 * time.Millisecond
 )
 
 // BatchSize returns the most requests that one command may stand for.
 func (k Kind) BatchSize(roundTrip time.Duration) int {
-	if k == Reads || roundTrip == 0 {
-		return maxBatch
+	if k == Reads {
+		return maxReads
 	}
-	return min(max(int(sortingTime/roundTrip), 8), maxBatch)
+	return min(max(int(sortingTime/max(roundTrip, 1)), 8), maxInserts)
 }
 
 // Part is what a request has of its own.

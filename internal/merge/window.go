@@ -1,10 +1,13 @@
 package merge
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 const (
 	// A period lasts at least this long, and until each request that is under way has been followed by several more.
-	period       = 20 * time.Millisecond
+	period       = 40 * time.Millisecond
 	leastSamples = 64
 	turnovers    = 4
 	// A trial is kept if it takes a request's time down to this share.
@@ -19,6 +22,8 @@ const (
 	firstPause, longestPause = 250 * time.Millisecond, time.Minute
 	// forgiveness is how many batches in a row must pay for the next pause to be the first again.
 	forgiveness = 64
+	// Batches that fail within hiccup of each other count as one, and one alone causes no pause.
+	hiccup = 20 * time.Millisecond
 )
 
 // Window finds how many commands one group of requests should have at its server. The requests beyond that wait, and go as one.
@@ -35,13 +40,14 @@ type Window struct {
 	total       time.Duration
 	heldBack    bool
 
-	usual    float64 // a request's mean time before any trial
-	onTrial  bool
-	before   int // the limit to go back to
-	rest     int
-	failures int // of trials, in a row
+	usual, latest float64 // a request's mean time in the last two periods before any trial, whichever was less, and in the last
+	onTrial       bool
+	before        int // the limit to go back to
+	rest          int
+	failures      int // of trials, in a row
 
 	pausedUntil, pause time.Duration
+	failedAt           time.Duration // of the first batch that has not paid since the last that were forgiven, or 0
 	paid               int
 }
 
@@ -81,7 +87,7 @@ func (w *Window) Observe(s *Sample) {
 func (w *Window) step(mean float64, load int, onWire bool) {
 	switch {
 	case w.onTrial && mean < gain*w.usual:
-		w.onTrial, w.usual, w.failures, w.rest = false, mean, 0, 2
+		w.onTrial, w.latest, w.failures, w.rest = false, mean, 0, 2
 	case w.onTrial:
 		w.failures++
 		w.onTrial, w.rest = false, min(2<<min(w.failures, 8), longestRest)
@@ -89,7 +95,7 @@ func (w *Window) step(mean float64, load int, onWire bool) {
 	case onWire:
 		w.set(0)
 	default:
-		w.usual, w.rest = mean, w.rest-1
+		w.usual, w.latest, w.rest = min(mean, cmp.Or(w.latest, mean)), mean, w.rest-1
 		if next := w.candidate(load); w.rest <= 0 && next != w.limit {
 			w.onTrial, w.before = true, w.limit
 			w.set(next)
@@ -123,14 +129,16 @@ func (w *Window) set(limit int) {
 	}
 }
 
-// Judge takes whether a batch has paid. After one that has not, nothing is merged for a while, and for twice as long each time.
+// Judge takes whether a batch has paid. After two that have not, nothing is merged for a while, and for twice as long each time.
 func (w *Window) Judge(paid bool, now time.Duration) {
 	switch {
 	case paid && w.paid >= forgiveness:
-		w.pause = 0
+		w.pause, w.failedAt = 0, 0
 	case paid:
 		w.paid++
-	case !w.Paused(now):
+	case w.failedAt == 0:
+		w.failedAt, w.paid = now, 0
+	case !w.Paused(now) && now-w.failedAt >= hiccup:
 		w.pause = min(max(2*w.pause, firstPause), longestPause)
 		w.pausedUntil, w.paid = now+w.pause, 0
 		w.count, w.load, w.total, w.Epoch = 0, 0, 0, w.Epoch+1

@@ -78,7 +78,7 @@ func TestAFloodOfNamesPushesOutNoBusyOneAndLosesNoCount(t *testing.T) {
 		t.Errorf("%d series", len(totals))
 	}
 	r.Totals(ByApp, time.Hour)
-	record(&r, sample("busy", 0), time.Hour)
+	record(r, sample("busy", 0), time.Hour)
 	if !slices.ContainsFunc(r.Totals(ByApp, time.Hour), func(t status.Total) bool { return t.Name == "busy" }) {
 		t.Error("no idle name gave up its series")
 	}
