@@ -73,7 +73,7 @@ func (d *deployment) perform(ctx context.Context, s settings, out narrator) erro
 	if err := d.startProxy(ctx, s, out); err != nil {
 		return err
 	}
-	for _, show := range []func(context.Context, *deployment, narrator) error{showRouting, showFailover, showReads, showReplay} {
+	for _, show := range []func(context.Context, *deployment, narrator) error{showRouting, showFailover, showReads, showMerging, showReplay} {
 		if err := show(ctx, d, out); err != nil {
 			return err
 		}

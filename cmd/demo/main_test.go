@@ -47,6 +47,7 @@ func TestTheDemoShowsRequestsOnEachMemberAndCleansUpOnCtrlC(t *testing.T) {
 		`mongoroute +[1-9]\d* +0 +0 +0 +\S+s`,
 		`with readYourWrites +0 stale reads`,
 		`without readYourWrites +[1-9]\d* stale reads`,
+		`through mongoroute +[1-9]\d* reads a second`,
 		`direct +transaction: failed.*\n +cursor: +failed`,
 		`mongoroute +transaction: committed\n +cursor: +read all 100 documents`,
 		`mongosh mongodb://` + regexp.QuoteMeta(port.Address),

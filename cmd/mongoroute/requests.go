@@ -116,11 +116,11 @@ func newTopCommand() *cobra.Command {
 		Example: "  mongoroute top --by shape",
 	}, "/api/top", func(ctx context.Context, client *admin.Client, timeout time.Duration, r *report) ([]byte, error) {
 		found, data, err := client.Top(ctx, cluster, by, limit, timeout)
-		header, byShape := "CLUSTER|"+printable(strings.ToUpper(by))+"|REQUESTS|ERRORS|TIME|P50|P99|SLOWEST|QUEUED|BYTES IN|BYTES OUT", strings.EqualFold(by, "shape")
+		header, byShape := "CLUSTER|"+printable(strings.ToUpper(by))+"|REQUESTS|ERRORS|TIME|P50|P99|SLOWEST|QUEUED|MERGED|BYTES IN|BYTES OUT", strings.EqualFold(by, "shape")
 		var rows [][]any
 		for _, t := range found.Rows {
 			row := []any{t.Cluster, t.Key, t.Requests, t.Errors, seconds(t.Seconds), seconds(t.P50Seconds), seconds(t.P99Seconds), seconds(t.MaxSeconds),
-				seconds(t.QueuedSeconds), t.BytesIn, t.BytesOut}
+				seconds(t.QueuedSeconds), t.Merged, t.BytesIn, t.BytesOut}
 			if byShape {
 				row = append(row, t.Query)
 			}

@@ -103,6 +103,9 @@ func (r *report) summary(c *status.Cluster) {
 	r.line("  Held       %s", byReason(c.Held))
 	r.line("  Retried    %s", byReason(c.Retried))
 	r.line("  Refused    %s", byReason(c.Refused))
+	if reads, inserts := c.MergedReads, c.MergedInserts; reads.Commands+inserts.Commands > 0 {
+		r.line("  Merged     %d reads in %d commands, %d inserts in %d", reads.Requests, reads.Commands, inserts.Requests, inserts.Commands)
+	}
 }
 
 func (r *report) members(c *status.Cluster) {

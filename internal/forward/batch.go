@@ -3,6 +3,7 @@ package forward
 import (
 	"cmp"
 	"errors"
+	"time"
 
 	"github.com/mongoroute/mongoroute/internal/list"
 	"github.com/mongoroute/mongoroute/internal/merge"
@@ -110,8 +111,17 @@ func (b *batch) check() {
 		b.sortOut()
 	case b.checks > slowChecks:
 		b.end(false)
-		b.carrier.abandon()
+		b.group.member.router.loop.After(unwantedTime, b.abandon)
 		b.requests.Each(func(r *request) { r.contain(r.merge.goAlone) })
+	}
+}
+
+// unwantedTime is how long a batch that has let its reads go keeps its connection. Its reply may name a cursor to kill.
+const unwantedTime = time.Second
+
+func (b *batch) abandon() {
+	if b.carrier != nil {
+		b.carrier.abandon()
 	}
 }
 

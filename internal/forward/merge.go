@@ -165,7 +165,7 @@ func (m *merging) findGroup(index int) *group {
 }
 
 // admits reports whether a further command may go.
-func (g *group) admits() bool { return !g.proven || g.queued == 0 && g.Admits(g.atServer) }
+func (g *group) admits() bool { return g.queued == 0 && (!g.proven || g.Admits(g.atServer)) }
 
 // queue returns the list for the stage merged.
 func (m *merging) queue() *list.List[*request] {

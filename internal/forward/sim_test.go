@@ -71,8 +71,9 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 		loops = append(loops, w.loops[len(w.loops)-1])
 	}
 	w.shortOfMemory = w.oneIn(3)
-	if size += 6; stallTime != "0s" || w.shortOfMemory { // beyond maxPoolSize: the reserve and the long waits, and as many again that stall
-		size += 2
+	size += 1 + 1 + 5 + 2 // beyond maxPoolSize: the reserve, the control lane, the long waits with their extra places, and those that stall
+	if stallTime == "0s" && !w.shortOfMemory {
+		size -= 2
 	}
 	s.set = newSimSet(w, size, setName)
 	s.set.replays, s.set.onArrival = replays && !sharded, s.checkArrival

@@ -39,8 +39,9 @@ var (
 
 var addOne = object{"$inc": object{"n": 1}}
 
-func insert(ctx context.Context, w *worker) error {
-	id := w.newName()
+func insert(ctx context.Context, w *worker) error { return w.insert(ctx, w.newName()) }
+
+func (w *worker) insert(ctx context.Context, id string) error {
 	err := w.driver.insert(ctx, ledger, object{"_id": id, "n": 1})
 	w.history.recordOutcome(id, outcomeOf(err))
 	if isDuplicate(err) {

@@ -83,6 +83,7 @@ func run(ctx context.Context, s settings, out io.Writer) (err error) {
 	}
 	violations := check(h, state)
 	h.summarise(out)
+	fmt.Fprintf(out, "at least %d reads and %d inserts were merged\n", r.mergedReads, r.mergedInserts)
 	return verdict(violations, s, out)
 }
 
@@ -94,7 +95,7 @@ func runSchedule(ctx context.Context, r *rig, load *traffic.Load, h *history, sc
 		h.beginFault(step.name)
 		err := step.cause(ctx, &faultEnv{r, step.random, load, h})
 		if err == nil {
-			err = errors.Join(r.set.WaitHealthy(ctx), r.awaitPeers(ctx), load.Advance())
+			err = errors.Join(r.set.WaitHealthy(ctx), r.awaitPeers(ctx), load.Advance(), r.countMerged(ctx))
 		}
 		if err != nil {
 			return fmt.Errorf("fault %d, %s: %w", i+1, step.name, err)

@@ -30,6 +30,8 @@ var plants = map[string]plant{
 	"commit-twice":   {"replay/write.go", "w.Repeated = result.Majority\n", "if result.Majority {\nw.Again = true\nreturn script.Step{}\n}\n", "commit-error", repeated},
 	"read-stale":     {"forward/fresh.go", "f.want, f.asked = want, true", "_, f.asked = want, true", "lag", stale},
 	"skip-snapshot":  {"replay/rerun.go", "edits.Snapshot = r.record.Snapshot.At", "", "lost-lock", unisolated},
+	// A merged read gets the document of the last in its batch.
+	"wrong-answer": {"forward/batch.go", "found.Answer(&r.merge.part)", "found.Answer(&b.requests.Back().Value.merge.part)", "lag", misdirected},
 	// An instance goes on with another's transaction as if that had been released.
 	"skip-release": {"cluster/peers.go", "members := group.Members()\n", "members := group.Members()\nif n := work.Transaction; n != nil {\n" +
 		"c.hear(&session.News{Transactions: []session.TransactionNews{{Owner: work.Owner, Number: *n, Released: true}}})\nreturn answer\n}\n", "split", lost},

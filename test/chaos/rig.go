@@ -38,6 +38,8 @@ type rig struct {
 	front, readFront *mongotest.Relay
 	poolSize         int
 	opened           []io.Closer
+
+	mergedReads, mergedInserts uint64 // the most that an instance has counted
 }
 
 // instance is a proxy, which its peer reaches through a relay.
@@ -171,7 +173,7 @@ func (r *rig) config(in *instance, maxHeld int) string {
 	uri := fmt.Sprintf("mongodb://%s/?replicaSet=%s&tls=true&tlsCAFile=%s&heartbeatFrequencyMS=1000&connectTimeoutMS=3000&maxPoolSize=%d",
 		strings.Join(hosts, ","), r.set.Name, r.authority.File, r.poolSize)
 	return fmt.Sprintf(`
-clusters: [{name: %s, uri: %q, addressMap: {%s}, hold: {maxRequests: %d}, replay: {transactions: %v, cursors: %[5]v, writes: %[5]v}}]
+clusters: [{name: %s, uri: %q, addressMap: {%s}, merge: {inserts: true}, hold: {maxRequests: %d}, replay: {transactions: %v, cursors: %[5]v, writes: %[5]v}}]
 loops: 2
 shutdown: {grace: 2s, timeout: 12s}
 listeners:

@@ -64,6 +64,7 @@ var kinds = []kind{
 	{"bank", func(r *rig, user string) (driver, error) { return dialCurrent(r, user, user == users[0]) }, bankJobs},
 	{"beacon", dialPlain, []job{{"beacon", raiseBeacon}}},
 	{"reader", func(r *rig, user string) (driver, error) { return dialAt(r, r.readFront.Address, user, false) }, []job{{"fresh read", readBeacon}}},
+	{"crowd", dialPlain, []job{{"inserts and finds at once", insertAndFindAtOnce}}},
 	{"locker", dialPlain, []job{{"locked transfer", transferUnderLock}}},
 	{"racer", dialPlain, []job{{"batches by _id", raceByID}, {"batches by filter", raceByFilter}}},
 	{"local", dialPlain, []job{{"cursor to a tail", scanLocalTail}}},

@@ -1,0 +1,121 @@
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+func TestAMergedInsertGetsTheReplyThatItGetsAlone(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 4, 4)
+	c, random := startCrowd(t, proxyOptions{}), rand.New(rand.NewPCG(*mergeSeed, 1))
+	direct := c.direct(member(t, east))
+	twin := direct.on(newDatabase())
+	defer direct.ok("dropDatabase", 1)
+	defer twin.ok("dropDatabase", 1)
+	const rounds = 20
+	for round := range rounds {
+		name, keys := fmt.Sprint("c", round), slices.Concat(pick(random, keyFamilies...), pick(random, keyFamilies...))
+		for _, db := range []*client{direct, twin} {
+			db.ok("create", name, "validator", doc("v", doc("$ne", 3)))
+		}
+		concern := pick(random, doc(), doc("w", 1), doc("w", "majority"), doc("w", 3, "j", true), doc("w", 4), doc("w", "nowhere"))
+		requests := make([][]any, crowdSize)
+		for i := range requests {
+			requests[i] = []any{"insert", name, "documents", bson.A{doc("_id", pick(random, keys...), "v", random.IntN(8), "by", i)},
+				"ordered", random.IntN(2) == 0, "writeConcern", concern}
+		}
+		replies := c.run(func(i int) []any { return requests[i] })
+		// Of those with the same key any may be the first. So the twin gets those that were stored, and then the others.
+		for _, stored := range []bool{true, false} {
+			for i, reply := range replies {
+				if n, _ := reply.Lookup("n").AsInt64OK(); stored == (n == 1) {
+					alone := strings.ReplaceAll(timeless(t, twin.run(requests[i]...)), twin.db, c.db)
+					equal(t, fmt.Sprint("seed ", *mergeSeed, ", the reply to ", requests[i]), timeless(t, reply), alone)
+				}
+			}
+		}
+		all := []any{"find", name, "sort", doc("by", 1)}
+		equal(t, "the documents", fmt.Sprint(batch(t, direct.run(all...))), fmt.Sprint(batch(t, twin.run(all...))))
+	}
+	if merged := c.merged("insert"); merged < rounds {
+		t.Errorf("only %d inserts were merged", merged)
+	}
+}
+
+// startInserters gives each insert that goes alone a connection, once the one in the pool is blocked.
+func startInserters(t *testing.T, o proxyOptions) *crowd {
+	o.uri, o.relayed = member(t, east).URI(), true
+	o = crowded(o)
+	o.cluster = strings.Replace(o.cluster, "stallTime: 0s", "stallTime: 100ms", 1)
+	a := startProxy(t, o)
+	a.seed(1)
+	return gather(a, a.dial)
+}
+
+func TestABlockedDocumentHoldsOnlyItsOwnInsert(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 4, 4)
+	c, next := startInserters(t, proxyOptions{}), 1
+	direct := c.direct(member(t, east))
+	await(t, "a batch with blocked documents", func() bool {
+		before, x, blocked := c.scrape().sum("merged_commands_total"), newTransaction(), []int{10, 15}
+		direct.ok(x.with(insertOf(doc("_id", next+blocked[0]))...)...)
+		other := newTransaction()
+		direct.ok(other.with(insertOf(doc("_id", next+blocked[1]))...)...)
+		c.send(func(i int) []any { return insertOf(doc("_id", next+i, "v", 1)) })
+		for i, client := range c.clients {
+			if !slices.Contains(blocked, i) {
+				equal(t, "n", number(t, accepted(t, client.reply()), "n"), 1)
+			}
+		}
+		c.clients[blocked[0]].unanswered()
+		direct.on("admin").ok(other.with("commitTransaction", 1)...)
+		equal(t, "the code after a commit", number(t, c.clients[blocked[1]].reply(), "writeErrors", "0", "code"), 11000)
+		direct.on("admin").ok(x.with("abortTransaction", 1)...)
+		equal(t, "n after an abort", number(t, accepted(t, c.clients[blocked[0]].reply()), "n"), 1)
+		equal(t, "documents", direct.count("v", 1, "_id", doc("$gte", next)), crowdSize-1)
+		next += crowdSize
+		return c.scrape().sum("merged_commands_total") > before
+	})
+}
+
+func TestABatchWhoseReplyIsLostIsAppliedOnce(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 4, 4)
+	c, rounds := startInserters(t, proxyOptions{}), 0
+	await(t, "a batch to be lost", func() bool {
+		rounds++
+		before := c.scrape().sum("merged_commands_total")
+		cut := c.relay.CutReply(fmt.Sprint("lost in ", rounds), 0)
+		replies := c.run(func(i int) []any {
+			return insertOf(doc("v", 1, "note", fmt.Sprint(map[bool]string{true: "lost in "}[i == 10], rounds)))
+		})
+		<-cut
+		for _, reply := range replies {
+			equal(t, "n", number(t, accepted(t, reply), "n"), 1)
+		}
+		equal(t, "documents", c.direct(member(t, east)).count("v", 1), rounds*crowdSize)
+		return c.scrape().sum("merged_commands_total") > before
+	})
+}
+
+func TestInsertsAreMergedOnlyIfSetAndWithNoNumberOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	c := startCrowd(t, proxyOptions{})
+	for round := range 3 {
+		c.run(func(int) []any { return append(insertOf(doc()), "lsid", session(), "txnNumber", int64(round+1)) })
+	}
+	c.options.cluster = "pool: {stallTime: 0s}"
+	c.reload()
+	for range 3 {
+		c.run(func(int) []any { return insertOf(doc()) })
+	}
+	equal(t, "documents", c.clients[0].count(), 6*crowdSize)
+	equal(t, "merged commands", c.scrape().sum("merged_commands_total"), 0)
+}
