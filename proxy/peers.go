@@ -26,6 +26,8 @@ func (p *Proxy) servePeers() {
 	requestsMethod.Handle(group, p.ownRequests)
 	slowMethod.Handle(group, p.ownSlowRequests)
 	topMethod.Handle(group, p.ownSums)
+	compareMethod.Handle(group, p.ownComparisons)
+	legacyMethod.Handle(group, p.ownLegacy)
 	cancelMethod.Handle(group, p.cancelOwn)
 }
 

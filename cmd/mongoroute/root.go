@@ -64,7 +64,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetVersionTemplate("mongoroute {{.Version}}\n")
 	root.AddCommand(newCheckCommand(), newStatusCommand(), newRequestsCommand(), newSlowCommand(), newTopCommand(), newCancelCommand(),
-		newPauseCommand(), newResumeCommand(),
+		newCompareCommand(), newLegacyCommand(), newPauseCommand(), newResumeCommand(),
 		newSwitchoverCommand(), newExcludeCommand(), newIncludeCommand(), newReloadCommand(), newVersionCommand())
 	return root
 }

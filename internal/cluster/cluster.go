@@ -89,6 +89,7 @@ func New(in *Instance, cfg *config.Cluster, newRouter func(c *Cluster, loop int)
 	empty := &View{Config: cfg, Rules: rules.NewSet(cfg.Rules, nil), Description: new(sdam.Description), AdvertisedLimits: hello.Default}
 	empty.Discovered, empty.Selectable = empty.Description, empty.Description
 	empty.Version.ProcessID = in.processID
+	c.followCompare(empty, nil, cfg.Compare)
 	c.view.Store(empty)
 	for loop := range in.Loops {
 		c.Routers = append(c.Routers, newRouter(c, loop))

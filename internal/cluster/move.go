@@ -89,6 +89,7 @@ func (c *Cluster) Reconfigure(cfg *config.Cluster, next *Deployment) {
 		c.Directory.list(&cfg.Auth)
 	}
 	c.change(func(v *View) {
+		c.followCompare(v, v.Config.Compare, cfg.Compare)
 		v.Config, v.Rules = cfg, rules.NewSet(cfg.Rules, v.Rules)
 		if next != nil {
 			v.Deployment = next

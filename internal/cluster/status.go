@@ -7,6 +7,7 @@ import (
 	"unique"
 
 	"github.com/mongoroute/mongoroute/internal/ops/activity"
+	"github.com/mongoroute/mongoroute/internal/ops/outdated"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/hello"
 	"github.com/mongoroute/mongoroute/internal/reads"
@@ -21,9 +22,12 @@ const maxApplications = 100
 type Report struct {
 	Counters status.Counters
 	Stalled  int
+	Legacy   outdated.Table
 	// Clients are counted by handle, since a loop waits while the keys are hashed.
 	Clients map[unique.Handle[hello.Client]]int
 }
+
+func newReport() *Report { return &Report{Clients: map[unique.Handle[hello.Client]]int{}} }
 
 // Status describes the cluster, but for its listeners.
 func (c *Cluster) Status(now time.Time) status.Cluster {
@@ -49,10 +53,10 @@ func (c *Cluster) Status(now time.Time) status.Cluster {
 		s.Members[i].ReadLimit = v.Members[i].Pool.ReadLimit()
 		c.describeProgress(&v.Members[i].Progress, &s.Members[i])
 	}
-	report := Report{Clients: map[unique.Handle[hello.Client]]int{}}
+	report := newReport()
 	s.Work, _ = c.work() // Health tells of a loop that is left out
 	_ = c.Instance.OnLoops(func(loop int) {
-		c.Routers[loop].Report(&report)
+		c.Routers[loop].Report(report)
 		for i, m := range v.Members[:len(s.Members)] {
 			n, sum := m.Pool.Counts(loop), &s.Members[i].Pool
 			*sum = status.Pool{Idle: sum.Idle + n.Idle, Busy: sum.Busy + n.Busy, Stalled: sum.Stalled + n.Stalled,
@@ -65,6 +69,10 @@ func (c *Cluster) Status(now time.Time) status.Cluster {
 	}
 	s.StalledRequests, s.ReplayBytes = report.Stalled, v.Deployment.Memory.Sessions.LoggedBytes()
 	report.Counters.Fill(&s)
+	s.Legacy = report.Legacy.ByFeature()
+	if v.Comparison != nil {
+		s.Comparison = new(v.Comparison.Totals())
+	}
 	c.Timeline.Fill(&s, now)
 	s.Applications = rankApplications(report.Clients)
 	return s

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mongoroute/mongoroute/internal/compare"
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/protocol/hello"
@@ -18,6 +19,7 @@ type View struct {
 	Config     *config.Cluster
 	Rules      *rules.Set
 	Deployment *Deployment
+	Comparison *compare.Comparison // nil unless Config.Compare is set
 	// Description is Discovered, followed by the hidden members that still have cursors.
 	// Selectable is the same, with the excluded members Unknown.
 	Description, Discovered, Selectable *sdam.Description

@@ -11,7 +11,7 @@
 //	as:"path"        a string that is relative to the file's folder
 //	as:"uri"         a string whose references are expanded and escaped
 //
-// A field is a bool, int, string, time.Duration, Size, Secret, AddressMap, struct, list, or
+// A field is a bool, int, float64 (a share), string, time.Duration, Size, Secret, AddressMap, struct, list, or
 // pointer to any of them, which stays nil while its key is absent. Further rules
 // go in a struct's validate method (validate.go). Every key also needs a row in
 // docs/configuration.md and a line in config.example.yaml.
@@ -57,6 +57,8 @@ type Cluster struct {
 	Replay Replay `key:"replay"`
 	Reads  Reads  `key:"reads"`
 	Merge  Merge  `key:"merge"`
+	// Compare is nil unless it is written.
+	Compare *Compare `key:"compare"`
 
 	// AddressMap says where to dial a member, by the name that the set gives it.
 	AddressMap AddressMap `key:"addressMap"`
@@ -140,6 +142,15 @@ type Reads struct {
 type Merge struct {
 	Reads   bool `key:"reads" default:"true"`
 	Inserts bool `key:"inserts" default:"false"`
+}
+
+// Compare names a cluster on which a sample of the reads is run again.
+type Compare struct {
+	// URI may hold a password: print Upstream instead.
+	URI    string  `key:"uri,required" as:"uri" json:"-"`
+	Sample float64 `key:"sample" default:"0.1"`
+
+	Upstream *uri.Options // URI, parsed
 }
 
 // Shutdown times the drain that SIGTERM starts.

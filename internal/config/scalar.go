@@ -33,6 +33,13 @@ func (f field) set(v reflect.Value, text string, from origin) error {
 		b, err := parseBool(text)
 		v.SetBool(b)
 		return err
+	case reflect.Float64:
+		share, err := strconv.ParseFloat(text, 64)
+		if err != nil || !(share >= 0 && share <= 1) {
+			return fmt.Errorf("%s is not a share: write a number from 0 to 1, as in 0.1", safeQuote(text))
+		}
+		v.SetFloat(share)
+		return nil
 	default:
 		n, err := f.readNumber(v.Type(), text)
 		v.SetInt(n)

@@ -129,6 +129,17 @@ func (c *Cluster) validate(d *decoder) {
 	}
 	c.checkAuth(d)
 	c.checkRules(d)
+	if other := c.Compare; other != nil && other.URI == c.URI {
+		d.failf(&other.URI, "is the cluster's own: give the URI of a copy of it")
+	}
+}
+
+func (c *Compare) validate(d *decoder) {
+	var err error
+	c.Upstream, err = parseURI(c.URI, d.from)
+	if err != nil {
+		d.failf(&c.URI, "%v", err)
+	}
 }
 
 // parseURI also reads the TLS files, so that a bad one stops start-up rather

@@ -89,6 +89,7 @@ func (c *client) serveLocally(r *request) {
 	case command.Logout:
 		c.logOut(r)
 	case command.GetLastError:
+		c.noteLegacy(r.cmd.Info.Name)
 		r.reject(command.Errorf(command.CommandNotFound, "%s is not supported; use a write concern", r.cmd.Info.Name))
 	default:
 		c.serveLogin(r)

@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/mongoroute/mongoroute/internal/merge"
@@ -18,16 +19,20 @@ type insertBatch struct {
 	number     command.Number
 	unanswered []route.Process // may yet run an attempt
 	sharing    int             // how many are being repeated
+	bound      merge.ProbeBound
+	lostProbes int // in a row
+	kills      int // that have named the batch's session, for one of its clients
 }
 
 func (b *batch) inserted(reply *command.Reply) {
 	g, rt, outcome := b.group, b.group.member.router, b.history.Last
 	result, whole := merge.ReadInserted(reply, b.count)
+	whole = whole && outcome == route.Answered
 	ranNone := !b.history.MayHaveRun() && (outcome != route.Answered || reply.RefusesBatch())
-	g.user.Sessions[rt.index].Return(b.number, !whole && !ranNone)
+	g.user.Sessions[rt.index].Return(b.number, !whole && !ranNone || b.kills > 0)
 	b.unanswered = b.history.Unanswered
 	switch {
-	case whole && outcome == route.Answered:
+	case whole:
 		b.end(true)
 		b.answer(&result)
 	case ranNone:
@@ -36,7 +41,7 @@ func (b *batch) inserted(reply *command.Reply) {
 			r.history = route.History{Class: r.history.Class}
 			r.contain(r.merge.goAlone)
 		})
-	case reply.OK && !merge.Blocked(reply): // all have run, and it is their write concern that has taken long or failed
+	case reply.OK && !merge.Blocked(reply) && !merge.Killed(reply): // all have run, and it is their write concern that has taken long or failed
 		g.Judge(outcome != route.Answered, rt.loop.Now())
 		b.repeatAll()
 	default:
@@ -64,28 +69,37 @@ func (b *batch) answer(result *merge.Inserted) {
 func (b *batch) sortOut() {
 	switch {
 	case b.carrier != nil:
-	case b.requests.Len() > 1:
-		b.probe(b.requests.Front().Value)
-	case b.sharing == 0 || b.requests.Len() == 0:
+	case b.requests.Len() == 0 || b.requests.Len() == 1 && b.sharing == 0:
 		b.repeatAll()
-	case !b.requests.Front().Value.merge.blocked:
+	case b.sharing == 0 || !b.requests.Front().Value.merge.blocked: // the blocked ones come last, and would keep the session from the repeats
 		b.probe(b.requests.Front().Value)
 	}
 }
 
+// maxLostProbes is how often one is sent again before the inserts are left to find a primary each by itself.
+const maxLostProbes = 4
+
 func (b *batch) probe(r *request) {
-	b.carry(merge.Probe(b.group.template, &r.merge.part, r.merge.index, b.number), nil, nil, func(reply *command.Reply) {
+	loop := r.router.loop
+	began, limit := loop.Now(), earliest(b.bound.Time(), r.timeLeft())
+	b.carry(merge.Probe(b.group.template, &r.merge.part, r.merge.index, b.number, limit), nil, nil, func(reply *command.Reply) {
 		b.unanswered = append(b.unanswered, b.history.Unanswered...)
+		lost := b.history.Last != route.Answered || merge.Killed(reply)
 		switch {
-		case b.history.Last != route.Answered || !reply.OK && !merge.Blocked(reply):
+		case !reply.OK && !b.history.Tried() || lost && b.lostProbes == maxLostProbes:
 			b.repeatAll()
 			return
+		case lost:
+			b.lostProbes++
 		case r.merge.batch != b: // it has ended meanwhile
 		case merge.Blocked(reply):
-			r.merge.blocked = true
+			b.bound.Expired()
+			b.lostProbes, r.merge.blocked = 0, true
 			r.node.Remove()
 			b.requests.PushBack(&r.node)
 		default:
+			b.bound.Ended(loop.Now() - began)
+			b.lostProbes = 0
 			r.contain(func() { b.repeat(r) })
 		}
 		b.sortOut()
@@ -105,4 +119,19 @@ func (b *batch) repeat(r *request) {
 	r.number.inherit(b.number, merge.Statement(r.merge.index))
 	r.history.Unanswered, r.history.Cause = slices.Clone(b.unanswered), errBatchLost
 	r.retry()
+}
+
+// killing returns the session in which a merged insert runs, for a kill that is about to name it.
+func (m *merging) killing() (session [16]byte, isMerged bool) {
+	b := cmp.Or(m.batch, m.shares)
+	if b == nil || b.group.kind != merge.Inserts {
+		return session, false
+	}
+	b.kills++
+	return b.number.Session, true
+}
+
+// killedForAnother reports whether a repeat has been ended by a kill that was meant for another in its session.
+func (m *merging) killedForAnother(reply *command.Reply) bool {
+	return m.shares != nil && m.killsOutlasted < m.shares.kills && !m.r.number.retired && m.r.resendable() && merge.Killed(reply)
 }

@@ -124,6 +124,7 @@ func newKiller(r *request, u *upstream, ended func(error)) *killer {
 		work: command.Work{Connection: u.identity, Session: r.cmd.Session, Kind: r.cmd.Kind}, doubt: cmp.Or(lostAttempt(r), hiddenOnShards(r)), ended: ended}
 	switch {
 	case r.history.OwnNumber:
+		r.merge.killing()
 		k.work.Session, k.work.OwnSession = r.number.number.Session, true
 	case r.history.Class == route.NumberedWrite:
 		k.work.Number = r.cmd.TxnNumber

@@ -117,7 +117,7 @@ func (r *request) deliver(reply reply) {
 	if r.cmd.ChangeStream || r.history.ChangeStream {
 		reply = reply.forChangeStream(r)
 	}
-	r.stats.answer(len(reply.body))
+	r.stats.answer(reply.body)
 	switch from := r.origin; {
 	case from.kind == housekeeping:
 		if from.history != nil {

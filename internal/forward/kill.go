@@ -82,7 +82,9 @@ func (r *request) mayBeKilled(k *command.Kill, by uint64) {
 func (k *sessionKill) noteStandIns(r, step *request) {
 	session := r.cmd.Session
 	r.number.retired = true
-	if r.history.OwnNumber {
+	if shared, isMerged := r.merge.killing(); isMerged {
+		k.standIns[session] = append(k.standIns[session], shared)
+	} else if r.history.OwnNumber {
 		k.standIns[session] = append(k.standIns[session], r.number.number.Session)
 	}
 	if step.cmd.InTransaction && step.cmd.Session != session {

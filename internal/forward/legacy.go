@@ -36,3 +36,5 @@ func (h *legacyHost) NoteCursor(id int64, namespace string, position int32) {
 }
 
 func (h *legacyHost) WithTimes(reply []byte) []byte { return (*client)(h).withTimes(reply) }
+
+func (h *legacyHost) Note(feature string) { (*client)(h).noteLegacy(feature) }

@@ -58,6 +58,9 @@ func (c *client) serveLogin(r *request) {
 	case kind == command.Authenticate && mechanism == auth.X509:
 		c.logInByCertificate(r)
 	case kind == command.Authenticate:
+		if mechanism == "" || mechanism == "MONGODB-CR" {
+			c.noteLegacy("MONGODB-CR")
+		}
 		r.reject(auth.Unsupported(r.cmd.Body))
 	case mechanism == auth.PLAIN:
 		c.logInPlainly(r)

@@ -64,7 +64,8 @@ type merging struct {
 	index   int    // in that
 	blocked bool   // a probe has found its insert so
 	// shares is the batch under whose number it is being repeated, or nil.
-	shares *batch
+	shares         *batch
+	killsOutlasted int
 }
 
 // place is a command's in its group's window. The zero value is none.

@@ -84,6 +84,9 @@ func (r *request) conclude(message buffer.Ref, reply *command.Reply, outcome rou
 	case outcome == route.Answered && r.number.refusedIn(reply):
 		r.number.drop(reply)
 		r.retry()
+	case outcome == route.Answered && r.merge.killedForAnother(reply):
+		r.merge.killsOutlasted++
+		r.retry()
 	case outcome == route.Answered && r.fresh.missesIndex(reply):
 		r.fresh.fallBack(status.Index)
 		r.retry()

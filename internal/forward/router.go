@@ -6,9 +6,11 @@ import (
 	"time"
 
 	"github.com/mongoroute/mongoroute/internal/cluster"
+	"github.com/mongoroute/mongoroute/internal/compare"
 	"github.com/mongoroute/mongoroute/internal/list"
 	"github.com/mongoroute/mongoroute/internal/merge"
 	"github.com/mongoroute/mongoroute/internal/ops/activity"
+	"github.com/mongoroute/mongoroute/internal/ops/outdated"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/shape"
 	"github.com/mongoroute/mongoroute/internal/route"
@@ -48,6 +50,8 @@ type Router struct {
 	lastTurn     time.Duration // see discountSuspension
 	counters     status.Counters
 	samples      activity.Buffer
+	sampler      compare.Sampler
+	legacyUses   outdated.Table
 	kinds        collectionKinds
 	collections  knownCollections
 	shapes       shape.Cache
@@ -137,6 +141,7 @@ func (rt *Router) FlushSamples() { rt.samples.Flush(&rt.cluster.Activity) }
 func (rt *Router) Report(report *cluster.Report) {
 	rt.FlushSamples()
 	report.Counters.Add(&rt.counters)
+	report.Legacy.AddAll(&rt.legacyUses)
 	now := rt.loop.Now()
 	for r := range rt.listed.All() {
 		if now-r.arrived >= time.Second && !r.stats.waitsByDesign() {

@@ -128,6 +128,9 @@ func (c *client) checkProof(r *request, conversation *auth.Conversation, rec clu
 		if !became {
 			return
 		}
+		if conversation.Mechanism == auth.SHA1 {
+			c.noteLegacy(auth.SHA1.String())
+		}
 		body, done := conversation.Accept()
 		if !done {
 			c.converse(conversation)

@@ -294,8 +294,8 @@ func (n *node) complete(o *operation, answer func(bson.Raw)) {
 	epoch := n.epoch
 	n.execute(o, func(reply bson.Raw) {
 		n.do(func() {
-			if n.epoch != epoch && number(reply, "n") == 1 {
-				reply = doc("ok", 1, "n", 1, "op", number(reply, "op"), "writeConcernError", doc("code", 11602, "errmsg", "interrupted"))
+			if count := number(reply, "n"); n.epoch != epoch && count > 0 {
+				reply = doc("ok", 1, "n", count, "op", number(reply, "op"), "writeConcernError", doc("code", 11602, "errmsg", "interrupted"))
 			}
 			o.end()
 			answer(reply)

@@ -135,12 +135,17 @@ func (s *statistics) fail(reason status.Refusal) {
 // cancel is fail with a reason that outranks any other.
 func (s *statistics) cancel(reason status.Refusal) { s.outcome, s.refusal = status.Failed, reason }
 
-func (s *statistics) answer(length int) {
+func (s *statistics) answer(body []byte) {
+	r := s.r
 	if s.outcome == status.Cancelled { // the default, until there is an answer
 		s.outcome = status.OK
 	}
-	if s.r.pieces == nil {
-		s.bytesOut += length
+	if r.pieces != nil {
+		body = nil
+	}
+	s.bytesOut += len(body)
+	if r.router.view.Comparison != nil && s.outcome == status.OK && r.shape != nil {
+		r.router.offer(r, body)
 	}
 }
 

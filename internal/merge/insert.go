@@ -14,7 +14,21 @@ import (
 const (
 	batchTime = 150 * time.Millisecond
 	probeTime = 50 * time.Millisecond
+	// An insert with a shorter maxTimeMS goes alone, or another's wait could use it up.
+	leastMaxTime = 5 * time.Second
 )
+
+// ProbeBound is the time limit of a batch's next probe. It grows while probes run out of it, since they may only be slow. The zero value is the least.
+type ProbeBound struct{ beyondLeast time.Duration }
+
+// Time returns it.
+func (b *ProbeBound) Time() time.Duration { return probeTime + b.beyondLeast }
+
+// Expired follows a probe that has run out of it.
+func (b *ProbeBound) Expired() { b.beyondLeast = min(2*b.Time(), time.Hour) - probeTime }
+
+// Ended follows one that has not.
+func (b *ProbeBound) Ended(took time.Duration) { b.beyondLeast = max(2*took-probeTime, 0) }
 
 func insertField(w *bsonwalk.Walker) field {
 	switch string(w.Key) {
@@ -44,7 +58,7 @@ func Statement(index int) []byte {
 }
 
 // Probe returns a repeat of one statement that only finds out whether it blocks. It waits for no other member.
-func Probe(template []byte, p *Part, index int, n command.Number) []byte {
+func Probe(template []byte, p *Part, index int, n command.Number, limit time.Duration) []byte {
 	var b Batch
 	b.Add(p)
 	start, dst := bsoncore.AppendDocumentStart(nil)
@@ -54,7 +68,7 @@ func Probe(template []byte, p *Part, index int, n command.Number) []byte {
 		}
 	}
 	dst = bsoncore.AppendDocumentElement(b.appendArray(dst, "documents"), "writeConcern", bsoncore.NewDocumentBuilder().AppendInt32("w", 1).Build())
-	return end(slices.Concat(n.Append(dst), Statement(index), command.MaxTimeField(probeTime)), start)
+	return end(slices.Concat(n.Append(b.appendClusterTime(dst)), Statement(index), command.MaxTimeField(limit)), start)
 }
 
 // Blocked reports whether the proxy's own bound has ended a command before its statements had all run.
@@ -65,6 +79,12 @@ func Blocked(reply *command.Reply) bool {
 		}
 	}
 	return reply.Code == command.MaxTimeMSExpired
+}
+
+// Killed reports whether a kill has ended a command, which may have been meant for only one of its clients.
+func Killed(reply *command.Reply) bool {
+	code, _ := bsonwalk.Lookup(reply.ConcernError(), "code").Int()
+	return reply.FirstFault().Code == command.Interrupted || command.Code(code) == command.Interrupted
 }
 
 func expired(fault []byte) bool {
@@ -81,7 +101,7 @@ type Inserted struct {
 // ReadInserted reports whether the reply has the whole result of each of so many statements.
 func ReadInserted(reply *command.Reply, count int) (Inserted, bool) {
 	result := Inserted{body: reply.Body}
-	if !reply.OK || reply.Interrupted() || Blocked(reply) || expired(bsonwalk.Lookup(reply.Body, "writeConcernError").Document()) {
+	if !reply.OK || reply.Interrupted() || Killed(reply) || Blocked(reply) || expired(bsonwalk.Lookup(reply.Body, "writeConcernError").Document()) {
 		return result, false
 	}
 	for errors := bsonwalk.Fields(bsonwalk.Lookup(reply.Body, "writeErrors").Array()); errors.Next(); {

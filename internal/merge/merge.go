@@ -51,7 +51,7 @@ type Part struct {
 // Examine reports whether a request can be merged. It appends to template the fields that others must have the very same.
 // The read preference is left to its caller.
 func Examine(kind Kind, r *command.Request, template []byte) (_ []byte, p Part, ok bool) {
-	if len(r.Body) > maxRequest || r.BadMaxTime || r.Unacknowledged() || !r.IsPlain() {
+	if len(r.Body) > maxRequest || r.BadMaxTime || r.Unacknowledged() || !r.IsPlain() || kind == Inserts && r.MaxTime != 0 && r.MaxTime < leastMaxTime {
 		return template, p, false
 	}
 	w := bsonwalk.Fields(r.Body)

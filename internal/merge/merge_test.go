@@ -62,6 +62,7 @@ func TestOnlyARequestWhoseEveryFieldIsKnownIsMerged(t *testing.T) {
 		{Inserts, []any{"insert", "c", "documents", bson.A{bson.D{}}, "ordered", true, "writeConcern", doc("w", "majority")}, true},
 		{Inserts, []any{"insert", "c", "documents", bson.A{bson.D{}, bson.D{}}}, false},
 		{Inserts, []any{"insert", "c", "documents", bson.A{}}, false},
+		{Inserts, []any{"insert", "c", "documents", bson.A{bson.D{}}, "maxTimeMS", 120}, false},
 		{Inserts, []any{"insert", "c", "documents", bson.A{bson.D{}}, "txnNumber", int64(1)}, false},
 		{Inserts, []any{"insert", "c", "documents", bson.A{bson.M{"pad": make([]int, maxRequest)}}}, false},
 	} {

@@ -6,8 +6,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/mongoroute/mongoroute/test/mongotest"
 )
 
 func TestAMergedInsertGetsTheReplyThatItGetsAlone(t *testing.T) {
@@ -118,4 +121,50 @@ func TestInsertsAreMergedOnlyIfSetAndWithNoNumberOfTheirOwn(t *testing.T) {
 	}
 	equal(t, "documents", c.clients[0].count(), 6*crowdSize)
 	equal(t, "merged commands", c.scrape().sum("merged_commands_total"), 0)
+}
+
+func TestSlowInsertsAreNotTakenForBlockedOnes(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 4, 4)
+	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{Members: make([]mongotest.Member, 1)})
+	c, server := startCrowd(t, proxyOptions{uri: set.URI()}), set.Members()[0]
+	c.clients = c.clients[:6]
+	await(t, "a slow batch", func() bool {
+		before := c.scrape().sum("merged_commands_total")
+		must(t, server.FailPoint(t.Context(), "failCommand", "alwaysOn", doc("failCommands", bson.A{"insert"}, "blockConnection", true, "blockTimeMS", 200)))
+		for _, reply := range c.run(func(int) []any { return insertOf(doc()) }) {
+			equal(t, "n", number(t, accepted(t, reply), "n"), 1)
+		}
+		return c.scrape().sum("merged_commands_total") > before
+	})
+}
+
+func TestAKillOfOneSessionSparesTheRestOfItsBatch(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 4, 4)
+	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{ElectionTimeout: 10 * time.Minute,
+		Members: []mongotest.Member{{}, {Settings: bson.M{"priority": 0, "votes": 0}}}})
+	primary, secondary := set.Members()[0], set.Members()[1]
+	o := crowded(proxyOptions{uri: set.URI()})
+	o.cluster = strings.Replace(o.cluster, "stallTime: 0s", "stallTime: 100ms", 1)
+	a := startProxy(t, o)
+	c, victim := gather(a, a.dial), session()
+	c.clients = c.clients[:8]
+	insert := func(i int) []any {
+		return append(insertOf(doc()), "writeConcern", doc("w", 2), "lsid", map[bool]bson.D{true: victim, false: session()}[i == 5])
+	}
+	await(t, "a batch that waits for its write concern", func() bool {
+		before := c.scrape().sum("merged_commands_total")
+		c.run(insert)
+		must(t, secondary.Freeze())
+		c.send(insert)
+		a.awaitRunning(primary, "insert", len(c.clients))
+		a.dial().on("admin").ok("killSessions", bson.A{victim})
+		equal(t, "the victim's code", number(t, c.clients[5].reply(), "writeConcernError", "code"), 11601)
+		must(t, secondary.Thaw())
+		for _, client := range slices.Delete(slices.Clone(c.clients), 5, 6) {
+			equal(t, "another's write concern has failed", has(accepted(t, client.reply()), "writeConcernError"), false)
+		}
+		return c.scrape().sum("merged_commands_total") > before
+	})
 }

@@ -42,6 +42,8 @@ type Router interface {
 	Requests(status.Filter) (status.Activity, error)
 	SlowRequests(status.Filter) ([]status.Request, error)
 	Top(cluster, by string) ([]status.TopRow, error)
+	Compare(cluster string) (status.Comparisons, error)
+	Legacy(cluster string) ([]status.LegacyUse, error)
 	Cancel(context.Context, status.Filter) (status.Cancellation, error)
 }
 

@@ -301,3 +301,9 @@ func TestAWrongFilterIsRefusedBeforeItCanWidenACancel(t *testing.T) {
 		}
 	}
 }
+
+func (p *port) Compare(string) (status.Comparisons, error) {
+	return status.Comparisons{}, p.Resume("main")
+}
+
+func (p *port) Legacy(string) ([]status.LegacyUse, error) { return nil, p.Resume("main") }

@@ -48,6 +48,8 @@ func (s *Server) routes() []route {
 		{"GET", "/api/requests", false, s.query(s.requests)},
 		{"GET", "/api/slow", false, s.query(s.slow)},
 		{"GET", "/api/top", false, s.query(s.top)},
+		{"GET", "/api/compare", false, s.query(s.compare)},
+		{"GET", "/api/legacy", false, s.query(s.legacy)},
 		{"POST", "/api/requests/{id}/cancel", false, s.action("cancel", s.cancelWork)},
 		{"POST", "/api/requests/cancel", false, s.action("cancel", s.cancelWork)},
 		{"POST", "/api/clusters/{name}/pause", false, s.action("pause", s.pause)},

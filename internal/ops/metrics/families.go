@@ -52,6 +52,9 @@ var (
 	mergedRequests = counter("merged_requests_total", "cluster kind", "Requests that were answered together with others.")
 	mergedCommands = counter("merged_commands_total", "cluster kind", "Commands that have stood for several requests.")
 
+	compared       = counter("compared_requests_total", "cluster result", "Requests that were sampled for the comparison with another cluster.")
+	legacyRequests = counter("legacy_requests_total", "cluster feature", "Uses of what works only through the proxy, or not on a newer server.")
+
 	ruleMatches = counter("rule_matches_total", "cluster rule", "Requests that a rule has matched.")
 	ruleRefused = counter("rule_refused_total", "cluster rule", "Those that it denied, or gave no turn.")
 	ruleWaiting = gauge("rule_waiting_requests", "cluster rule", "Requests that wait for their turn under a rule now.")

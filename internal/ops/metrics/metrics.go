@@ -138,6 +138,10 @@ func (s scope) totals(c *status.Cluster) {
 		s.with(kind).put(mergedRequests, float64(n.Requests))
 		s.with(kind).put(mergedCommands, float64(n.Commands))
 	}
+	if n := c.Comparison; n != nil {
+		s.putEach(compared, map[string]uint64{"same": n.Same, "different": n.Different, "unstable": n.Unstable, "not_checked": n.NotChecked, "failed": n.Failed, "dropped": n.Dropped})
+	}
+	s.putEach(legacyRequests, c.Legacy)
 	s.put(poolWaits, float64(c.PoolWaits))
 	s.put(poolWaitSeconds, c.PoolWaitSeconds)
 	s.put(failovers, float64(c.FailoverCount))

@@ -95,6 +95,9 @@ type Cluster struct {
 	ReplayBytes   int64   `json:"replayBytes"` // kept now
 	MergedReads   Merged  `json:"mergedReads"`
 	MergedInserts Merged  `json:"mergedInserts"`
+	// Comparison is nil unless compare is set. Legacy counts the uses of each feature that is out of date.
+	Comparison *Comparison       `json:"comparison,omitempty"`
+	Legacy     map[string]uint64 `json:"legacy"`
 
 	// PoolWaits counts the requests that queued for a connection.
 	PoolWaits       uint64  `json:"poolWaits"`

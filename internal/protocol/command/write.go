@@ -96,7 +96,12 @@ func (r *Request) Numberable() bool {
 
 // IsPlain reports whether the request is for an application's collection, outside any transaction, and has no unusual session.
 func (r *Request) IsPlain() bool {
-	return !r.HasTxnNumber && !r.write.unnumberable && r.Collection() != nil && !isInternal(r.DB, r.Collection())
+	return !r.HasTxnNumber && !r.write.unnumberable && r.OnOwnCollection()
+}
+
+// OnOwnCollection reports whether the request names a collection, and none of the server's.
+func (r *Request) OnOwnCollection() bool {
+	return r.Collection() != nil && !isInternal(r.DB, r.Collection())
 }
 
 func isInternal(db, collection []byte) bool {

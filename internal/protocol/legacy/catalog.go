@@ -102,6 +102,7 @@ func indexedNamespace(c call) string {
 
 // insertIndexes serves an insert into the index catalog, which once built the index.
 func (s *Session) insertIndexes(c call, then continuation) Step {
+	s.Host.Note(indexCatalog)
 	var specs [][]byte
 	namespace := indexedNamespace(c)
 	for spec := range c.sequence.Documents.All() {

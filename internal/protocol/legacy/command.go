@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"crypto/rand"
 	"encoding/hex"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
@@ -31,6 +34,9 @@ const (
 // command runs a command as the servers of its time did.
 func (s *Session) command(c call, then continuation) Step {
 	name := c.name()
+	if feature := droppedFeature(name, c); feature != "" {
+		s.Host.Note(feature)
+	}
 	if isGetLastError(name) {
 		return s.getLastError(c, then)
 	}
@@ -61,6 +67,26 @@ func (s *Session) command(c call, then continuation) Step {
 	}
 	return s.send(c, noted)
 }
+
+// droppedFeature returns what servers would refuse in a command, or nothing.
+func droppedFeature(name string, c call) string {
+	for _, dropped := range droppedCommands {
+		if strings.EqualFold(name, dropped) {
+			return dropped
+		}
+	}
+	switch {
+	case name == "aggregate" && !c.get("cursor").Present() && !c.get("explain").True():
+		return "aggregate with no cursor"
+	case name == "find" && (c.collection() == namespaceCatalog || c.collection() == indexCatalog):
+		return c.collection()
+	case !bytes.Equal(modernize(c).body, c.body):
+		return "an old option of " + optionOwner(name)
+	}
+	return ""
+}
+
+var droppedCommands = append(strings.Fields("getLastError getPrevError resetError getnonce geoNear parallelCollectionScan"), slices.Sorted(maps.Keys(removedCommands))...)
 
 func isGetLastError(name string) bool { return name == "getLastError" || name == "getlasterror" }
 

@@ -166,3 +166,5 @@ func want[T comparable](r *fixture, what string, got, want T) {
 }
 
 func (*fixture) WithTimes(reply []byte) []byte { return reply }
+
+func (*fixture) Note(string) {}

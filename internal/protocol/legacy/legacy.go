@@ -30,6 +30,8 @@ type Host interface {
 	Cursor(id int64) (namespace string, position int32)
 	// NoteCursor keeps an open cursor's namespace, and how many documents it has returned.
 	NoteCursor(id int64, namespace string, position int32)
+	// Note counts a use of an opcode, a command or an option that servers have dropped. Its name is never the client's text.
+	Note(feature string)
 }
 
 // Session is one client connection's state, and the script of each of its old-style messages.
@@ -58,6 +60,7 @@ func (s *Session) Begin(message []byte) Step {
 	case opmsg.OpQuery:
 		return s.query(message)
 	case opmsg.OpGetMore:
+		s.Host.Note(h.OpCode.String())
 		s.last.markStale()
 		return s.getMore(message)
 	case opmsg.OpInsert:
@@ -78,6 +81,7 @@ func (s *Session) Begin(message []byte) Step {
 // oneWay serves an opcode that has no reply. Only closing the connection can
 // tell the client that such a message was dropped.
 func (s *Session) oneWay(op opmsg.OpCode, message []byte, serve func([]byte) (Step, error)) Step {
+	s.Host.Note(op.String())
 	s.noReply = true
 	step, err := serve(message)
 	if err != nil {

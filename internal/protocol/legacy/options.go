@@ -1,6 +1,9 @@
 package legacy
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 )
@@ -33,6 +36,14 @@ func modernBody(name string, body []byte) []byte {
 		return withOldDigest(body)
 	}
 	return body
+}
+
+// optionOwner returns what modernize has changed in a command of that name.
+func optionOwner(name string) string {
+	if slices.Contains(strings.Fields("explain find count create collMod createUser updateUser"), name) {
+		return name
+	}
+	return "a write concern"
 }
 
 func isOldFindOption(key []byte) bool {

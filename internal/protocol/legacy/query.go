@@ -29,10 +29,14 @@ func (s *Session) query(message []byte) Step {
 		return refuse(failure(command.InvalidBSON, "%v", err))
 	}
 	c := call{db: db, preference: namedPreference(q)}
+	if collection != "$cmd" || !isHello(call{body: commandOf(q.Query)}.name()) {
+		s.Host.Note(opmsg.OpQuery.String())
+	}
 	switch name := pseudoCommands[collection]; {
 	case collection == "$cmd":
 		c.body = commandOf(q.Query)
 	case name != "":
+		s.Host.Note(collection)
 		filter, _ := unwrap(q.Query)
 		c.db, c.body = "admin", document(number(name, 1), except(filter, "$readPreference"))
 	default:
@@ -46,6 +50,9 @@ func (s *Session) query(message []byte) Step {
 	}
 	return s.command(c, func(reply []byte) Step { return s.replyOne(s.Host.WithTimes(reply)) })
 }
+
+// isHello reports whether servers still take the command in an OP_QUERY.
+func isHello(name string) bool { return name == "hello" || name == "isMaster" || name == "ismaster" }
 
 // namedPreference returns the $readPreference field that q has, or nil.
 func namedPreference(q opmsg.Query) []byte {

@@ -1,0 +1,235 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"gopkg.in/mgo.v2"
+	mgobson "gopkg.in/mgo.v2/bson"
+
+	"github.com/mongoroute/mongoroute/internal/ops/admin"
+	"github.com/mongoroute/mongoroute/internal/ops/status"
+	"github.com/mongoroute/mongoroute/test/mongotest"
+)
+
+func (a *app) compared() (found admin.Compare) {
+	a.t.Helper()
+	must(a.t, json.Unmarshal([]byte(a.get("/api/compare")), &found))
+	return found
+}
+
+// awaitCompared sends a query until its shape, whose text has the words, has been compared.
+func (a *app) awaitCompared(words string, send func()) (row status.ComparedShape) {
+	a.t.Helper()
+	await(a.t, "a comparison of "+words, func() bool {
+		rows := a.compared().Rows
+		i := slices.IndexFunc(rows, func(s status.ComparedShape) bool { return strings.Contains(s.Query, words) })
+		if i < 0 {
+			send()
+			return false
+		}
+		row = rows[i]
+		return true
+	})
+	return row
+}
+
+func (a *app) compareWith(uri string) {
+	a.t.Helper()
+	a.options.cluster = "compare: {uri: '" + uri + "', sample: 1}"
+	a.reload()
+}
+
+func startVersion(t *testing.T, version string) *mongotest.ReplicaSet {
+	return mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{Options: mongotest.Options{Version: version}, Members: make([]mongotest.Member, 1)})
+}
+
+// TestTheRunbookForAnUpgradeFindsWhatWillBreak has its own versions, so it is the same in every run.
+func TestTheRunbookForAnUpgradeFindsWhatWillBreak(t *testing.T) {
+	t.Parallel()
+	for _, version := range []string{"4.2.15", "5.0.3"} {
+		t.Run(version, func(t *testing.T) { followUpgrade(t, startVersion(t, version), startVersion(t, "8.0.23")) })
+	}
+}
+
+func followUpgrade(t *testing.T, old, next *mongotest.ReplicaSet) {
+	a := startProxy(t, proxyOptions{uri: old.URI(), admin: true})
+	here, there := a.direct(old.Members()[0]), a.direct(next.Members()[0])
+	var people []bson.D
+	for i := range 300 {
+		people = append(people, doc("_id", i, "city", i%3, "name", fmt.Sprint("SECRET", i), "spouse", "x", "at", bson.A{i % 10, 0}))
+	}
+	people[7][3].Value = bson.Undefined{}
+	here.ok(insertOf(people...)...)
+	here.ok("createIndexes", coll, "indexes", bson.A{doc("key", doc("name", 1), "name", "name_1")})
+
+	// The copy has the documents in another order, and lacks the index.
+	slices.Reverse(people)
+	there.ok(insertOf(people...)...)
+	there.ok("profile", 2)
+	a.begin("compare").fails("set the cluster's compare.uri")
+	a.compareWith(next.URI())
+
+	db := legacyDialMgo(t, a.proxy.URI()).DB(a.db)
+	c := db.C(coll)
+	find := func(q *mgo.Query) func() { return func() { must(t, q.All(new([]legacyM))) } }
+	pipe := func(stages ...legacyM) func() { return func() { must(t, c.Pipe(stages).All(new([]legacyM))) } }
+	queries := map[string]func(){
+		"spouse":    find(c.Find(legacyM{"spouse": nil})),
+		"$where":    find(c.Find(legacyM{"$where": mgobson.JavaScript{Code: "isNumber(this.city) && this._id < 3"}})),
+		"{name: ?}": find(c.Find(legacyM{"name": "SECRET5"})),
+		"{city: ?}": find(c.Find(legacyM{"city": 1}).Batch(10)),
+		"$gt":       find(c.Find(legacyM{"city": legacyM{"$gt": 0}}).Limit(3)),
+		"sort":      find(c.Find(nil).Sort("city").Limit(20)),
+		"$sample":   pipe(legacyM{"$sample": legacyM{"size": 5}}),
+		"$addToSet": pipe(legacyM{"$group": legacyM{"_id": "$city", "ids": legacyM{"$addToSet": "$_id"}, "first": legacyM{"$first": "$name"}}}),
+		"count":     func() { legacyMgoCount(t, c.Find(legacyM{"at": 3})) },
+		"distinct":  func() { must(t, c.Find(nil).Distinct("city", new([]int))) },
+		"update": func() {
+			must(t, c.Update(legacyM{"name": legacyM{"$eq": "SECRET1"}}, legacyM{"$set": legacyM{"city": 1}}))
+		},
+		"delete": func() { _, err := c.RemoveAll(legacyM{"_id": legacyM{"$lt": 0}}); must(t, err) },
+	}
+	busy := db.C("busy")
+	queries[".busy"] = find(busy.Find(nil))
+	stop := writeToBoth(t, a.db, old, next)
+	for _, query := range queries {
+		query()
+	}
+	rows := map[string]status.ComparedShape{}
+	for words, query := range queries {
+		rows[words] = a.awaitCompared(words, query)
+	}
+	stop()
+
+	equal(t, "the difference of undefined", fmt.Sprint(rows["spouse"].Difference), "&{1 0 false []}")
+	equal(t, "the removed operator fails", rows["$where"].Failed > 0 && len(rows["$where"].Codes) == 1, true)
+	for words, row := range rows {
+		equal(t, words+" differs or fails", row.Different+row.Failed > 0, words == "spouse" || words == "$where")
+		equal(t, words+" has lost its index", row.LostIndex, words == "{name: ?}" || words == "update")
+		equal(t, words+" was not checked", row.NotChecked, 0)
+	}
+	printed := a.begin("compare")
+	printed.fails("documents: 1 here, 0 there", "fails there with code", "scans the collection there")
+	for _, shown := range []string{string(printed.output), a.get("/api/compare"), a.get("/metrics"), a.proxy.Log()} {
+		equal(t, "a value is in "+shown, strings.Contains(shown, "SECRET"), false)
+	}
+	equal(t, "the profiler has the query", number(t, there.ok("count", "system.profile", "query", doc("command.comment", rows["spouse"].Shape)), "n") > 0, true)
+	equal(t, "writes there", number(t, there.ok("count", "system.profile", "query", doc("ns", a.db+"."+coll, "op", doc("$in", bson.A{"update", "remove"}))), "n"), 0)
+	equal(t, "different, in the metrics", a.scrape().sum("compared_requests_total", "result=different") > 0, true)
+	mentions(t, a.do("legacy"), "OP_QUERY", "getnonce", "127.0.0.1")
+
+	// Mend, compare afresh, and move.
+	for _, side := range []*client{here, there} {
+		side.ok(updateOf(7, doc("$set", doc("spouse", nil)))...)
+	}
+	there.ok("createIndexes", coll, "indexes", bson.A{doc("key", doc("name", 1), "name", "name_1")})
+	a.options.cluster = ""
+	a.reload()
+	a.compareWith(next.URI())
+	for _, words := range []string{"spouse", "{name: ?}"} {
+		row := a.awaitCompared(words, queries[words])
+		equal(t, words+" is mended", row.Same > 0 && !row.LostIndex, true)
+	}
+	a.do("compare")
+	a.do("pause")
+	a.options.uri, a.options.cluster = next.URI(), ""
+	a.reload()
+	a.do("resume")
+	equal(t, "people with no spouse", legacyMgoCount(t, c.Find(legacyM{"spouse": nil})), 1)
+}
+
+// writeToBoth has a collection change on both sets, which never agree.
+func writeToBoth(t *testing.T, db string, sets ...*mongotest.ReplicaSet) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var writers sync.WaitGroup
+	for _, set := range sets {
+		writers.Go(func() {
+			for ctx.Err() == nil {
+				_, _ = set.Members()[0].Command(ctx, db, doc("update", "busy", "updates", bson.A{doc("q", doc("_id", 0), "u", doc("v", bson.NewObjectID()), "upsert", true)}))
+				time.Sleep(50 * time.Millisecond)
+			}
+		})
+	}
+	stop = func() {
+		cancel()
+		writers.Wait()
+	}
+	t.Cleanup(stop)
+	return stop
+}
+
+func TestClientsNoticeNothingOfTheOtherCluster(t *testing.T) {
+	t.Parallel()
+	other := startSecured(t, nil)
+	must(t, other.CreateUser(t.Context(), "admin", "nobody", passwordMarker, doc("role", "read", "db", "elsewhere")))
+	a := startProxy(t, proxyOptions{admin: true})
+	a.seed(maxCompared + 1)
+	c := a.dial()
+	find := func(field string) func() { return func() { c.ok("find", coll, "filter", doc(field, 0), "limit", 1) } }
+
+	a.compareWith(mongotest.WithAccount(other.URI(), "nobody", passwordMarker))
+	equal(t, "the reasons", fmt.Sprint(a.awaitCompared("a: ?", find("a")).Reasons), "[no rights]")
+
+	a.compareWith(mongotest.WithAccount(other.URI(), "nobody", passwordMarker+"wrong"))
+	await(t, "a problem", func() bool { find("b")(); return a.compared().Clusters[0].Problem != "" })
+	a.begin("compare").fails("cannot be compared now", "rejected the login")
+
+	a.compareWith(other.URI())
+	a.direct(other).ok("ping", 1)
+	_, err := other.Command(t.Context(), a.db, doc(insertOf(numbered(maxCompared+1)...)...))
+	must(t, err)
+	large := a.awaitCompared("v: ?", func() { c.ok("find", coll, "filter", doc("v", 0), "singleBatch", true) })
+	equal(t, "a large result", fmt.Sprint(large.Same, large.Reasons), "0 [too large]")
+	awaitCount(t, "cursors that the second look has left", 0, func() int { return a.openCursors(a.primary()) })
+	equal(t, "a write to no collection", fmt.Sprint(a.awaitCompared("delete", func() { c.ok("delete", "absent", "deletes", bson.A{doc("q", doc(), "limit", 1)}) }).Reasons), "[no collection]")
+
+	must(t, other.Freeze())
+	await(t, "dropped samples", func() bool {
+		for i := range 200 {
+			find(fmt.Sprint("f", i))()
+		}
+		return a.scrape().sum("compared_requests_total", "result=dropped") > 0
+	})
+	other.Kill()
+	find("c")()
+	equal(t, "a password is shown", strings.Contains(a.proxy.Log()+a.get("/api/status"), passwordMarker), false)
+}
+
+// maxCompared is the most documents in a result that is compared.
+const maxCompared = 10_000
+
+func TestLegacyListsWhoUsesWhat(t *testing.T) {
+	t.Parallel()
+	d := anySecure(t)
+	a := d.startProxy(t, proxyOptions{uri: d.anonymous(), admin: true})
+	u := a.user("writer", "readWrite")
+	a.connect(a.uriFor(u, a.address())).insert(doc())
+	mentions(t, a.do("legacy"), "no application has used anything")
+
+	named, nameless := legacyOver(a.dial().introduce("billing", "ancient")), legacyOver(a.as(u))
+	accepted(t, u.begin(named.client, secureStyle{mechanism: secureSHA1}).finish())
+	named.run("eval", "1")
+	named.ok("find", coll, "snapshot", true)
+	nameless.insert(0, doc())
+	nameless.lastError()
+	nameless.in("system.namespaces").find(legacyQuery{})
+	var found admin.Legacy
+	must(t, json.Unmarshal([]byte(a.do("legacy", "--json")), &found))
+	var got []string
+	for _, row := range found.Rows {
+		got = append(got, strings.Join(strings.Fields(fmt.Sprintln(row.AppName, row.Driver, row.User, row.Address, row.Feature, row.Requests)), " "))
+		equal(t, "it was seen lately", time.Since(row.LastSeen) < time.Hour, true)
+	}
+	who := "writer@" + a.db + " 127.0.0.1 "
+	equal(t, "the rows", strings.Join(got, "\n"), strings.Join([]string{who + "OP_INSERT 1", who + "OP_QUERY 2", who + "getLastError 1", who + "system.namespaces 1",
+		"billing ancient SCRAM-SHA-1 1", "billing ancient an old option of find 1", "billing ancient eval 1"}, "\n"))
+	equal(t, "in the metrics", a.scrape().sum("legacy_requests_total", "feature=OP_QUERY"), 2)
+}
