@@ -48,6 +48,7 @@ var scenarios = []scenario{
 	manyRules(),
 	manyShapes(),
 	manyTransactions(),
+	compareCost(),
 	replayCost("find", "Point find", load{clients: 64, work: find(smallDocument)}, cpu, 1.1),
 	replayCost("transaction", "Transactions of a find, an insert and a commit", load{clients: 64, work: transactions}, cpu, 1.1),
 	replayCost("cursor", "Batches of a thousand documents of 1 KB", load{clients: 4, work: getMores(exported, 1)}, throughput, 0.8),

@@ -95,19 +95,24 @@ func manyShapes() scenario {
 	return tenfold("shapes", "Point finds of each shape in turn, instant responder, 64 clients", 100, startDefault, scenario{
 		upstream: responder,
 		measure: func(ctx context.Context, t trial) (sample, error) {
-			return steady(load{clients: 64, work: func(s session) *request {
-				r := findWith(smallDocument, func(b *bsoncore.DocumentBuilder) {
-					b.StartDocument("sort").AppendInt32("field0000", 1).FinishDocument()
-				})(s)
-				digits, advance := r.message[bytes.Index(r.message, []byte("field0000"))+len("field"):][:0], r.advance
-				r.advance = func(n int64) {
-					advance(n)
-					strconv.AppendInt(digits, 1000+(n+int64(s.client)*37)%int64(t.scale), 10)
-				}
-				return r
-			}})(ctx, t)
+			return steady(load{clients: 64, work: findsOfShapes(t.scale)})(ctx, t)
 		},
 	})
+}
+
+// findsOfShapes sends point finds of each of so many shapes in turn.
+func findsOfShapes(shapes int) work {
+	return func(s session) *request {
+		r := findWith(smallDocument, func(b *bsoncore.DocumentBuilder) {
+			b.StartDocument("sort").AppendInt32("field0000", 1).FinishDocument()
+		})(s)
+		digits, advance := r.message[bytes.Index(r.message, []byte("field0000"))+len("field"):][:0], r.advance
+		r.advance = func(n int64) {
+			advance(n)
+			strconv.AppendInt(digits, 1000+(n+int64(s.client)*37)%int64(shapes), 10)
+		}
+		return r
+	}
 }
 
 func manyTransactions() scenario {

@@ -83,7 +83,7 @@ func followUpgrade(t *testing.T, old, next *mongotest.ReplicaSet) {
 	pipe := func(stages ...legacyM) func() { return func() { must(t, c.Pipe(stages).All(new([]legacyM))) } }
 	queries := map[string]func(){
 		"spouse":    find(c.Find(legacyM{"spouse": nil})),
-		"$where":    find(c.Find(legacyM{"$where": mgobson.JavaScript{Code: "isNumber(this.city) && this._id < 3"}})),
+		"$where":    find(c.Find(legacyM{"$where": mgobson.JavaScript{Code: "this._id < 3 && uneval(this.city)"}})),
 		"{name: ?}": find(c.Find(legacyM{"name": "SECRET5"})),
 		"{city: ?}": find(c.Find(legacyM{"city": 1}).Batch(10)),
 		"$gt":       find(c.Find(legacyM{"city": legacyM{"$gt": 0}}).Limit(3)),
@@ -110,7 +110,7 @@ func followUpgrade(t *testing.T, old, next *mongotest.ReplicaSet) {
 	stop()
 
 	equal(t, "the difference of undefined", fmt.Sprint(rows["spouse"].Difference), "&{1 0 false []}")
-	equal(t, "the removed operator fails", rows["$where"].Failed > 0 && len(rows["$where"].Codes) == 1, true)
+	equal(t, "the removed function fails", rows["$where"].Failed > 0 && len(rows["$where"].Codes) == 1, true)
 	for words, row := range rows {
 		equal(t, words+" differs or fails", row.Different+row.Failed > 0, words == "spouse" || words == "$where")
 		equal(t, words+" has lost its index", row.LostIndex, words == "{name: ?}" || words == "update")
