@@ -41,7 +41,7 @@ func (m *merging) send(u *upstream) {
 	}
 	defer u.reclaim()
 	rt := r.router
-	b, parts, size := &batch{group: g, place: m.place}, &rt.parts, g.kind.BatchSize(g.member.Pool.RoundTrip())
+	b, parts, size := &batch{group: g, place: m.place}, &rt.parts, g.BatchSize(g.kind, g.member.Pool.RoundTrip())
 	b.node.Value, m.place = b, place{}
 	parts.Reset()
 	b.board(r)

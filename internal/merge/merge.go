@@ -27,18 +27,22 @@ const (
 const (
 	maxRequest    = 16 << 10
 	MaxBatchBytes = 256 << 10
-	// Larger batches of reads measure slower: the server, the proxy and the clients then take turns instead of working together.
-	maxReads, maxInserts = 64, 256
+	// A batch of reads that is larger, or that takes most of its group's, measures slower: the
+	// server, the proxy and the clients then take turns instead of working together.
+	leastBatch, maxReads, maxInserts = 8, 64, 256
 	// An insert's batch may have to be gone through one by one, which should take no longer than this.
 	sortingTime = 200 * time.Millisecond
 )
 
 // BatchSize returns the most requests that one command may stand for.
-func (k Kind) BatchSize(roundTrip time.Duration) int {
-	if k == Reads {
+func (w *Window) BatchSize(k Kind, roundTrip time.Duration) int {
+	switch {
+	case k == Inserts:
+		return min(max(int(sortingTime/max(roundTrip, 1)), leastBatch), maxInserts)
+	case w.limit == 0:
 		return maxReads
 	}
-	return min(max(int(sortingTime/max(roundTrip, 1)), 8), maxInserts)
+	return min(max(w.usualLoad*3/5, leastBatch), maxReads)
 }
 
 // Part is what a request has of its own.

@@ -41,6 +41,7 @@ type Window struct {
 	heldBack    bool
 
 	usual, latest float64 // a request's mean time in the last two periods before any trial, whichever was less, and in the last
+	usualLoad     int     // in the last period
 	onTrial       bool
 	before        int // the limit to go back to
 	rest          int
@@ -79,7 +80,8 @@ func (w *Window) Observe(s *Sample) {
 		return
 	}
 	mean := float64(w.total) / float64(w.count)
-	w.step(mean, w.load/w.count, mean < 1.5*float64(s.RoundTrip))
+	w.usualLoad = w.load / w.count
+	w.step(mean, w.usualLoad, mean < 1.5*float64(s.RoundTrip))
 	w.count, w.load, w.total, w.heldBack = 0, 0, 0, false
 }
 
