@@ -28,6 +28,27 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.cluster }} fail for want of a server"
           description: The dashboard's panel of refused requests gives the reasons.
 
+      # These two judge reads and writes as the status page does.
+      - alert: MongorouteMostOperationsFailing
+        expr: |
+          sum without (outcome) (rate(mongoroute_operations_total{outcome!="ok"}[2m]))
+            / sum without (outcome) (rate(mongoroute_operations_total[2m])) >= 0.5
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the {{ $labels.kind }}s to {{ $labels.cluster }} get an error or are given up by their clients"
+          description: "`mongoroute requests` shows what hangs, and `mongoroute top --by shape` what fails."
+
+      - alert: MongorouteSomeOperationsFailing
+        expr: |
+          sum without (outcome) (rate(mongoroute_operations_total{outcome!="ok"}[5m]))
+            / sum without (outcome) (rate(mongoroute_operations_total[5m])) >= 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the {{ $labels.kind }}s to {{ $labels.cluster }} get an error or are given up by their clients"
+          description: "`mongoroute requests` shows what hangs, and `mongoroute top --by shape` what fails."
+
       - alert: MongorouteClusterPaused
         expr: mongoroute_cluster_paused == 1
         for: 1m
@@ -69,7 +90,7 @@ groups:
           description: It serves old data to reads that set no maxStalenessSeconds.
 
       - alert: MongorouteFrequentFailovers
-        expr: increase(mongoroute_failovers_total[30m]) > 3
+        expr: changes(mongoroute_unplanned_failovers_total[30m]) - resets(mongoroute_unplanned_failovers_total[30m]) > 3
         labels: {severity: warning}
         annotations:
           summary: "The primary of {{ $labels.cluster }} keeps changing"

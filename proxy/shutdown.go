@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mongoroute/mongoroute/internal/cluster"
+	"github.com/mongoroute/mongoroute/internal/ops/status"
 )
 
 const (
@@ -105,7 +106,7 @@ func (p *Proxy) drain(ctx context.Context, l *cluster.Listener) error {
 			if requests == 0 {
 				return stuck
 			}
-			return fmt.Errorf("stopped with %d requests unfinished: %w", requests, ctx.Err())
+			return fmt.Errorf("stopped with %s unfinished: %w", status.Plural(requests, "request"), ctx.Err())
 		}
 	}
 }

@@ -73,7 +73,7 @@ func clientOf(o status.Origin) string { return o.Client + when(o.Peer != "", " a
 func (r *report) activity(a status.Activity) {
 	var rows [][]any
 	for _, q := range a.Requests {
-		stage := q.Stage + when(q.Rule != "", " by "+q.Rule) + when(q.Waits, ", awaits data")
+		stage := q.Stage + when(q.Rule != "", " by "+q.Rule) + when(q.Waits, ", awaits data") + when(q.ClientLeft, ", client left")
 		rows = append(rows, []any{q.ID, seconds(q.AgeSeconds), stage, q.User, q.AppName, clientOf(q.Origin), q.Member, q.Command, q.Shape, q.Query})
 	}
 	r.table("ID|AGE|STAGE|USER|APPLICATION|CLIENT|MEMBER|COMMAND|SHAPE|QUERY", rows)
@@ -94,7 +94,7 @@ func newSlowCommand() *cobra.Command {
 		found, data, err := client.Slow(ctx, f, timeout)
 		var rows [][]any
 		for _, q := range found.Requests {
-			rows = append(rows, []any{q.Ended.Format(time.RFC3339), seconds(q.AgeSeconds), q.Outcome, q.User, q.AppName, clientOf(q.Origin), q.Member, q.Shape, q.Query})
+			rows = append(rows, []any{q.Ended.Format(time.RFC3339), seconds(q.AgeSeconds), q.Outcome + when(q.MayHaveGoneOn, ", may have gone on"), q.User, q.AppName, clientOf(q.Origin), q.Member, q.Shape, q.Query})
 		}
 		r.table("ENDED|TOOK|OUTCOME|USER|APPLICATION|CLIENT|MEMBER|SHAPE|QUERY", rows)
 		if rows == nil {
@@ -155,7 +155,7 @@ func newCancelCommand() *cobra.Command {
 		}
 		ended, err := client.Cancel(ctx, f, timeout)
 		var r report
-		r.line("cancelled %d requests and %d transactions", len(ended.Requests), len(ended.Transactions))
+		r.line("cancelled %s and %s", status.Plural(len(ended.Requests), "request"), status.Plural(len(ended.Transactions), "transaction"))
 		r.activity(ended.Activity)
 		if len(ended.Unconfirmed) > 0 {
 			err = fmt.Errorf("the clients were answered, but a server may still run these: %s", printable(strings.Join(ended.Unconfirmed, "; ")))

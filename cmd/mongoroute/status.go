@@ -100,11 +100,14 @@ func (r *report) summary(c *status.Cluster) {
 	if c.Problem != "" {
 		r.line("  Problem    %s", c.Problem)
 	}
+	if c.Switchover != "" {
+		r.line("  Switchover %s", c.Switchover)
+	}
 	r.line("  Held       %s", byReason(c.Held))
 	r.line("  Retried    %s", byReason(c.Retried))
 	r.line("  Refused    %s", byReason(c.Refused))
 	if reads, inserts := c.MergedReads, c.MergedInserts; reads.Commands+inserts.Commands > 0 {
-		r.line("  Merged     %d reads in %d commands, %d inserts in %d", reads.Requests, reads.Commands, inserts.Requests, inserts.Commands)
+		r.line("  Merged     %s and %s, into %s", status.Plural(reads.Requests, "read"), status.Plural(inserts.Requests, "insert"), status.Plural(reads.Commands+inserts.Commands, "command"))
 	}
 }
 

@@ -29,7 +29,7 @@ func (c *Cluster) AwaitQuiet(ctx context.Context) error {
 	if err != nil && errors.Is(uncounted, ErrStuck) {
 		return fmt.Errorf("%w: %w", uncounted, err)
 	} else if err != nil {
-		return fmt.Errorf("%d requests are still running and %d transactions are still open: %w", left.RunningRequests, left.OpenTransactions, err)
+		return fmt.Errorf("there is work left, %s running and %s open: %w", status.Plural(left.RunningRequests, "request"), status.Plural(left.OpenTransactions, "transaction"), err)
 	}
 	if !c.View().Paused() {
 		return errors.New("the cluster was resumed meanwhile")

@@ -39,7 +39,7 @@ func (c *Cluster) Status(now time.Time) status.Cluster {
 		HeldRequests: c.HeldRequests.Load(), HeldBytes: c.HeldBytes.Load(),
 		Cursors: v.Deployment.Memory.Sessions.CountCursors(""),
 	}
-	s.Problem = v.Deployment.Advice()
+	s.Problem, s.Switchover = v.Deployment.Advice(), c.describeSwitchover()
 	if len(v.Discovered.Servers) == 0 {
 		s.Problem = v.Discovered.String()
 	} else if !slices.ContainsFunc(v.Discovered.Servers, func(s sdam.Server) bool { return s.Type.Known() || s.Err != nil }) {

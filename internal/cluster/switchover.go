@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -39,6 +40,29 @@ func briefWork(v *View) time.Duration {
 type switchoverHold struct {
 	mu    sync.Mutex // held throughout a step, so that a hold outlasts its step-down
 	lease *time.Timer
+	// looked is the latest Look that no Release has followed, or nil.
+	looked atomic.Pointer[look]
+}
+
+type look struct {
+	at       time.Time
+	waitsFor string
+}
+
+// lookMemory is longer than any pause between the steps of a switchover, whose leader may give up without a word.
+const lookMemory = 5 * time.Second
+
+// describeSwitchover returns nothing unless one is under way.
+func (c *Cluster) describeSwitchover() string {
+	switch last := c.hold.looked.Load(); {
+	case c.View().switching:
+		return "holds requests while the primary changes"
+	case last == nil || time.Since(last.at) > lookMemory:
+		return ""
+	case last.waitsFor != "":
+		return "waits for " + last.waitsFor
+	}
+	return "is being prepared"
 }
 
 var errSwitching = errors.New("a switchover is under way already")
@@ -55,6 +79,7 @@ func (c *Cluster) Switchover(ctx context.Context, step string, o switchover.Opti
 		_, _, err = successors(c.View(), o)
 		if err == nil {
 			err = c.List(&status.Filter{MinAge: briefWork(c.View())}, true, &result.Work)
+			h.looked.Store(&look{time.Now(), result.Work.Summary()})
 		}
 	case switchover.Prepare:
 		var f field
@@ -71,6 +96,7 @@ func (c *Cluster) Switchover(ctx context.Context, step string, o switchover.Opti
 		result, err = c.handOver(ctx, o)
 		c.Log.Info("switchover", zap.String("from", result.From), zap.String("to", result.To), zap.Error(err))
 	case switchover.Release:
+		h.looked.Store(nil)
 		c.release(func() bool { return true })
 	default:
 		err = fmt.Errorf("a switchover has no step %.64q", step)

@@ -32,7 +32,7 @@ var (
 
 // Cancel ends requests for an operator.
 func (rt *Router) Cancel(f *status.Filter, transactions []*session.Transaction, ended func(id string, err error)) (list []status.Request) {
-	now := rt.loop.Now()
+	now, list := rt.loop.Now(), rt.leftovers.cancel(f, ended)
 	rt.listed.Each(func(r *request) {
 		shown := rt.describe(r, now)
 		chosen := f.Admits(shown.ID, shown.Origin, now-r.arrived) || slices.Contains(transactions, r.work.Transaction())

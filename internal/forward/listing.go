@@ -29,7 +29,7 @@ func (rt *Router) describe(r *request, now time.Duration) status.Request {
 	shown := status.Request{ID: strconv.FormatUint(r.serial, 10), Cluster: rt.cluster.Name, AgeSeconds: (now - r.arrived).Seconds(),
 		Stage: current.stage.String(), Origin: rt.view.Describe(r.sender()), Member: current.stats.server,
 		Command: strings.ToValidUTF8(string(r.cmd.CanonicalName()), "?"), Namespace: r.shape.Namespace, Shape: r.shape.ID, Query: r.shape.Text,
-		Waits: r.stats.waitsByDesign(), Rule: r.rules.awaited()}
+		Waits: r.stats.waitsByDesign(), Rule: r.rules.awaited(), Writes: r.cmd.MayWrite(), ClientLeft: current.abandoned}
 	if r.stage == limited {
 		shown.Stage = queued.String()
 	} else if current.merge.batch != nil {
@@ -44,6 +44,9 @@ func (rt *Router) describe(r *request, now time.Duration) status.Request {
 // Requests lists those that the filter admits.
 func (rt *Router) Requests(f *status.Filter, harmed bool) (list []status.Request) {
 	now := rt.loop.Now()
+	if !harmed {
+		_, list = rt.leftovers.list(f)
+	}
 	for r := range rt.listed.All() {
 		if now-r.arrived < f.MinAge {
 			break

@@ -31,10 +31,11 @@ type Router struct {
 	view    *cluster.View
 	members []*member // parallel to view.Members
 	// departed are members that have left the view but still have work here.
-	departed []*member
-	planner  *route.Planner
-	sessions session.Cluster
-	question question
+	departed  []*member
+	planner   *route.Planner
+	sessions  session.Cluster
+	question  question
+	leftovers leftovers
 
 	dueGroups []*group    // see sendDue
 	parts     merge.Batch // of the command that is being made
@@ -62,7 +63,7 @@ type Router struct {
 func (loops Loops) NewRouter(c *cluster.Cluster, loop int) cluster.Router {
 	rt := &Router{Loop: loops[loop], cluster: c, view: c.View()}
 	rt.sessions = session.Cluster{Now: rt.loop.Now, HasPeers: rt.instance.HasPeers, Excludes: func(server string) bool { return rt.view.Excludes(server) }}
-	rt.question.router = rt
+	rt.question.router, rt.leftovers.router = rt, rt
 	rt.planner = route.NewPlanner(rt.random, rt)
 	rt.loop.Post(rt.scheduleSweep)
 	return rt
@@ -148,6 +149,8 @@ func (rt *Router) Report(report *cluster.Report) {
 			report.Stalled++
 		}
 	}
+	_, stalled := rt.leftovers.list(&status.Filter{MinAge: time.Second})
+	report.Stalled += len(stalled)
 	for c := range rt.clients.All() {
 		if c.router == rt {
 			report.Clients[c.metadata]++

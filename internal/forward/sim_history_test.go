@@ -69,6 +69,7 @@ const (
 	confirmed            milestone = "a cancel that is confirmed"
 	unconfirmed          milestone = "a cancel that is not confirmed"
 	cancelledTransaction milestone = "a cancel of a transaction"
+	cancelledLeftover    milestone = "a cancel of a write whose client has left"
 	killedByID           milestone = "a killOp of a running operation"
 	killedOnShard        milestone = "a killOp on a shard"
 	killedStandIn        milestone = "a killSessions of a write in the proxy's session"

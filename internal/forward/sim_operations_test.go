@@ -258,3 +258,15 @@ func (s *simSet) atServers() (all []*operation) {
 	}
 	return all
 }
+
+// requestOn returns the client's request that a connection's server has, or else a blank one.
+func (s *simSet) requestOn(connection string) *simRequest {
+	for _, n := range s.nodes {
+		for _, o := range n.operations {
+			if o.conn.name == connection && o.request != nil {
+				return o.request
+			}
+		}
+	}
+	return new(simRequest)
+}

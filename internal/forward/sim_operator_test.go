@@ -99,6 +99,12 @@ func (s *simulation) cancel(f *status.Filter, t *session.Transaction) {
 // choose returns the requests that a cancel may end, by their ids.
 func (s *simulation) choose(rt *Router, f *status.Filter, t *session.Transaction) map[string]*simRequest {
 	chosen := map[string]*simRequest{}
+	leftovers, _ := rt.leftovers.list(f)
+	for _, left := range leftovers {
+		s.reach(cancelledLeftover)
+		chosen[left.shown.ID] = s.set.requestOn(left.killer.work.Connection.Name)
+		chosen[left.shown.ID].cancelled = true
+	}
 	for r := range rt.listed.All() {
 		m, _ := opmsg.ParseMsg(r.message.B)
 		m.Body = r.cmd.Body // which outlasts a large message

@@ -19,7 +19,7 @@ var (
 var milestones = []milestone{
 	denied, turnRefused, spareTurn, fullRate, timeSent, timeKept, ruleChanged, ruleRemoved,
 	cancelledWhile("held"), cancelledWhile("queued"), cancelledWhile("sent"), cancelledWhile("streaming"),
-	confirmed, unconfirmed, cancelledTransaction, killedByID, killedOnShard, killedStandIn, killedTransaction, electedAfterKill,
+	confirmed, unconfirmed, cancelledTransaction, cancelledLeftover, killedByID, killedOnShard, killedStandIn, killedTransaction, electedAfterKill,
 	routerDied, routerFroze, routerCursor, routerForgot, shardQuoted, refusalQuoted, ranLate, commitRecovered,
 	mergedRead, mergedInsert, repeatedAlone, droppedAsRepeat, blockedInBatch, duplicateInBatch, missInBatch, mergedOnSecondary,
 }

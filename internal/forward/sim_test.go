@@ -190,7 +190,7 @@ func (s *simulation) run() {
 
 func (s *simulation) atRest() bool {
 	for _, rt := range s.routers {
-		if rt.active > 0 || rt.jobs[0].Len()+rt.jobs[1].Len() > 0 {
+		if rt.active > 0 || rt.leftovers.watching || rt.jobs[0].Len()+rt.jobs[1].Len() > 0 {
 			return false
 		}
 	}

@@ -180,12 +180,36 @@ func (s *statistics) end() {
 	if r.cmd.Kind == command.Read && r.member != nil {
 		s.traffic.Reads++
 	}
-	if r.shape != nil {
+	if r.shape != nil && !r.cmd.Is("ping") { // which is an old driver's heartbeat
+		s.countOperation()
 		s.record(now, latency)
 	}
 	if slow := rt.instance.Config.Load().Log.SlowRequests; slow > 0 && latency >= slow {
 		s.logSlow(latency)
 	}
+}
+
+// countOperation keeps reads and writes apart, so that many of one cannot hide the trouble of the other.
+func (s *statistics) countOperation() {
+	r, counters := s.r, &s.r.router.counters
+	switch kind := r.cmd.Kind; {
+	case s.outcome == status.Cancelled && s.waitsByDesign():
+	case kind == command.Write || kind == command.Output || kind == command.Commit:
+		counters.Writes.Count(s.outcome)
+	case kind == command.GetMore || r.cmd.Info.HasQuery:
+		counters.Reads.Count(s.outcome)
+	}
+}
+
+// shownOutcome is in an operator's words.
+func (s *statistics) shownOutcome() string {
+	switch {
+	case s.r.cancelled == byOperator:
+		return "cancelled"
+	case s.outcome == status.Cancelled:
+		return "client left"
+	}
+	return s.outcome.String()
 }
 
 // countReplay is for the writes whose standing with replay shows only at their end.
@@ -223,7 +247,8 @@ func (s *statistics) record(now, latency time.Duration) {
 	})
 	if latency >= earliest(slowTime, rt.instance.Config.Load().Log.SlowRequests) {
 		shown := rt.describe(r, now)
-		shown.Ended, shown.Outcome = time.Now(), s.outcome.String()
+		shown.Ended, shown.Outcome = time.Now(), s.shownOutcome()
+		shown.MayHaveGoneOn = shown.Writes && r.abandoned && (r.unanswered || r.history.MayHaveRun()) && r.cancelled == notCancelled
 		rt.cluster.Activity.AddSlow(shown)
 	}
 }

@@ -88,6 +88,7 @@ func (r *request) check(now, stallTime time.Duration) {
 	case r.fresh.shouldLeave(now):
 		r.fresh.leave()
 	case r.abandoned && age >= abandonedTime(r.history.Class)+roundTripsToConnect*r.member.Pool.RoundTrip() && !u.writing() && !r.rules.countsAtServer():
+		r.router.leftovers.add(r)
 		u.interrupt(errClientGone)
 	case r.rules.overdue(now):
 		r.cancel(byTimeLimit, func(error) {})

@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -82,6 +84,81 @@ func TestTheStatusPageWarnsOfErrorsAndFitsAPhone(t *testing.T) {
 	server := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{})
 	a := startProxy(t, proxyOptions{uri: server.URI(), admin: true})
 	a.fail(server, "find", 1_000_000, "errorCode", 14031)
-	a.browse("errors")
+	a.browse("alarms", "100% of reads get an error")
 	a.browse("phone")
+}
+
+func TestTheStatusPageCancelsTheRequestThatIsPointedAt(t *testing.T) {
+	t.Parallel()
+	a := startProxy(t, proxyOptions{uri: replicaSet(t).URI() + longTimeouts, admin: true})
+	a.seed(1)
+	for range 110 {
+		watcher := a.introduce("watcher", "raw")
+		watcher.send(getMoreOf(cursorID(t, watcher.ok(watchFrom()...)), "maxTimeMS", forever)...)
+	}
+	for _, driver := range []string{"one", "two"} {
+		twin := a.introduce("twins", driver)
+		twin.value(0)
+		twin.ok("ping", 1)
+	}
+	var finds []*client
+	for i, name := range []string{"first", "second", "third"} {
+		finds = append(finds, a.introduce(name, "raw"))
+		finds[i].send("find", coll, "filter", sleepFor(forever))
+		a.awaitRunning(a.primary(), "find", i+1)
+	}
+	x, impatient := newTransaction(), a.introduce("impatient", "raw")
+	holder := a.direct(a.primary())
+	holder.ok(x.with(failoverIncrement(0)...)...)
+	impatient.send(failoverIncrement(0)...)
+	a.awaitUpdates(a.primary(), 1)
+	impatient.leave()
+
+	a.browse("cancel")
+	cancelled(t, finds[1].reply(), "")
+	finds[2].unanswered()
+	a.awaitUpdates(a.primary(), 0)
+	holder.on("admin").ok(x.with("abortTransaction", 1)...)
+	a.do("cancel", "--app", "third")
+}
+
+func TestTheStatusPageIsNotGreenWhileWritesHangOrFail(t *testing.T) {
+	t.Parallel()
+	server := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{})
+	a := startProxy(t, proxyOptions{uri: server.URI(), admin: true})
+	writing := func(says string, timeout time.Duration) {
+		ctx, stop := context.WithCancel(t.Context())
+		var writer sync.WaitGroup
+		defer writer.Wait()
+		defer stop()
+		documents := legacyConnect(t, a.proxy.URI()).Database(a.db).Collection(coll)
+		writer.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
+				limited, cancel := context.WithCancel(ctx) // a deadline would reach the server as maxTimeMS
+				time.AfterFunc(timeout, cancel)
+				_, _ = documents.InsertOne(limited, doc("_id", 0))
+			}
+		})
+		a.browse("alarms", says)
+	}
+	a.dial().ok(insertOf(doc("_id", 0))...)
+	writing("100% of writes get an error", time.Minute)
+	must(t, server.Admin(t.Context(), doc("fsync", 1, "lock", true)))
+	writing("are given up by their clients", 500*time.Millisecond)
+	must(t, server.Admin(t.Context(), doc("fsyncUnlock", 1)))
+	equal(t, "writes that were given up, in the metrics", a.scrape().sum("operations_total", "kind=write", "outcome=gave_up") > 0, true)
+	awaitCount(t, "writes that are listed once they have ended", 0, func() int { return strings.Count(a.get("/api/requests"), "clientLeft") })
+}
+
+func TestTheStatusPageExcludesAndShowsAWaitingSwitchover(t *testing.T) {
+	t.Parallel()
+	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{ElectionTimeout: 10 * time.Minute, Members: make([]mongotest.Member, 2),
+		Options: mongotest.Options{Args: []string{"--setParameter", "transactionLifetimeLimitSeconds=600"}}})
+	a := startProxy(t, proxyOptions{uri: set.URI(), admin: true, otherClusters: []string{"name: second, uri: '" + anyServer(t).URI() + "'"}})
+	a.do("pause", "second")
+	c := a.dial()
+	c.ok(insertOf(numbered(1)...)...)
+	c.openTransaction(0)
+	a.browse("steer", failoverSet{set}.others(failoverSet{set}.primary(t))[0].Address)
+	equal(t, "unplanned failovers", a.scrape().sum("unplanned_failovers_total"), 0)
 }

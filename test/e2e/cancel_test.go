@@ -150,7 +150,7 @@ func TestCancelAnswersForATransactionThatNoServerHasSeen(t *testing.T) {
 	a.do("pause")
 	c.send(newTransaction().with(insertOf(doc())...)...)
 	a.awaitHeld(1)
-	mentions(t, a.do("cancel", a.awaitRequests(1).Transactions[0].ID), "1 requests and 1 transactions")
+	mentions(t, a.do("cancel", a.awaitRequests(1).Transactions[0].ID), "1 request and 1 transaction")
 	cancelled(t, c.reply(), "aborted")
 }
 

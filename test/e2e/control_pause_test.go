@@ -40,11 +40,11 @@ func TestPauseWaitsForRunningRequestsAndOpenTransactions(t *testing.T) {
 	late.send(newTransaction().with("find", coll)...)
 	s.awaitHeld(1)
 
-	s.begin("pause", "--timeout", "50ms").fails("1 requests are still running", "2 transactions are still open", "stays paused")
+	s.begin("pause", "--timeout", "50ms").fails("1 request running", "2 transactions open", "stays paused")
 	c.ok(committed.with(failoverIncrement(2)...)...)
 	c.commit(committed)
 	c.on("admin").ok(aborted.with("abortTransaction", 1)...)
-	s.begin("pause", "--timeout", "50ms").fails("1 requests are still running", "0 transactions")
+	s.begin("pause", "--timeout", "50ms").fails("1 request running", "0 transactions")
 	pause.stillWaits()
 	release()
 	pause.succeeds()

@@ -136,7 +136,7 @@ func TestNewSeedsOfTheSameClusterKeepItsCursorsAndTransactions(t *testing.T) {
 	s.seed(2)
 	c, reader := s.dial(), s.dial()
 	cursor, x := reader.openCursor(), c.openTransaction(0)
-	s.begin("pause", "--timeout", "50ms").fails("1 transactions")
+	s.begin("pause", "--timeout", "50ms").fails("1 transaction open")
 	reader.send("getMore", cursor, "collection", coll)
 	s.awaitHeld(1)
 	s.options.uri = "mongodb://" + s.primary().Address + "/?directConnection=false" + longTimeouts

@@ -200,7 +200,7 @@ func switchoverOfTwo(t *testing.T, set failoverSet) {
 	c := second.dial()
 	c.ok(failoverMajority(insertOf(numbered(1)...))...)
 	x := c.openTransaction(0)
-	both.begin("pause", "--timeout", "50ms").fails(second.adminAddress, "1 transactions", "has been resumed")
+	both.begin("pause", "--timeout", "50ms").fails(second.adminAddress, "1 transaction open", "has been resumed")
 	equal(t, "either is paused", first.cluster().Paused || second.cluster().Paused, false)
 	c.commit(x)
 	both.do("pause")

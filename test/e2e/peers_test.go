@@ -258,7 +258,7 @@ func peersShareThePause(t *testing.T, set failoverSet) {
 	c, member := b.dial(), set.others(set.primary(t))[0]
 	x := c.openTransaction(0)
 	a.do("exclude", member.Address)
-	a.begin("pause", "--timeout", "50ms").fails(b.adminAddress, "1 transactions")
+	a.begin("pause", "--timeout", "50ms").fails(b.adminAddress, "1 transaction open")
 	c.commit(x)
 	a.do("pause")
 

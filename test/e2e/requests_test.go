@@ -154,7 +154,7 @@ func TestCancelEndsWorkOnItsServerWithNoPrivilege(t *testing.T) {
 	reader.send("find", coll, "filter", doc("$where", "sleep(600000)"), "$readPreference", prefer("secondary"))
 	await(t, "the read on a secondary", func() bool { return a.awaitRequests(1, "--app", "reports").Requests[0].Stage == "sent" })
 
-	mentions(t, a.do("cancel", id), "cancelled 1 requests", id)
+	mentions(t, a.do("cancel", id), "cancelled 1 request and", id)
 	cancelled(t, writer.reply(), "outcome is unknown")
 	equal(t, "updates on the server", a.running(a.admin, "q"), 0)
 	a.awaitLog("/api/requests/" + id + "/cancel")

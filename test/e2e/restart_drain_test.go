@@ -95,7 +95,7 @@ func TestRestartWorkThatOutlastsTheDrainIsCutOffAndReported(t *testing.T) {
 				s.terminate()
 			}
 			secureClosed(writer)
-			s.awaitFailure("1 requests unfinished")
+			s.awaitFailure("1 request unfinished")
 		})
 	}
 }

@@ -75,7 +75,7 @@ func TestRestartACursorAndATransactionOutliveTheInstanceThatBeganThem(t *testing
 	c = second.dial()
 	c.nextIs(cursor, 1, "lsid", lsid)
 	c.ok(x.with(failoverIncrement(1)...)...)
-	second.begin("pause", "--timeout", "50ms").fails("1 transactions")
+	second.begin("pause", "--timeout", "50ms").fails("1 transaction open")
 	c.commit(x)
 	second.do("resume")
 	equal(t, "documents committed", c.count("v", 1), 2)

@@ -126,6 +126,8 @@ func followUpgrade(t *testing.T, old, next *mongotest.ReplicaSet) {
 	equal(t, "different, in the metrics", a.scrape().sum("compared_requests_total", "result=different") > 0, true)
 	mentions(t, a.do("legacy"), "OP_QUERY", "getnonce", "127.0.0.1")
 
+	a.browse("warns", "1 document here and 0 there", "getnonce")
+
 	// Mend, compare afresh, and move.
 	for _, side := range []*client{here, there} {
 		side.ok(updateOf(7, doc("$set", doc("spouse", nil)))...)

@@ -74,6 +74,9 @@ func (g *Gaps) note(err error) error {
 // Requests is the reply of /api/requests.
 type Requests struct {
 	status.Activity
+	// These count those that limit has left out.
+	MoreRequests     int `json:"moreRequests"`
+	MoreTransactions int `json:"moreTransactions"`
 	Gaps
 }
 
@@ -96,7 +99,15 @@ func (s *Server) requests(r *http.Request) (any, error) {
 	}
 	var found Requests
 	found.Activity, err = s.router.Requests(f)
-	return &found, cmp.Or(found.note(err), limited(r, &found.Requests), limited(r, &found.Transactions))
+	requests, transactions := len(found.Requests), len(found.Transactions)
+	if r.URL.Query().Has("limit") { // idle change streams must not crowd a query out
+		waits := func(q status.Request) bool { return q.Waits }
+		working := slices.DeleteFunc(slices.Clone(found.Requests), waits)
+		found.Requests = append(working, slices.DeleteFunc(found.Requests, func(q status.Request) bool { return !waits(q) })...)
+	}
+	err = cmp.Or(found.note(err), limited(r, &found.Requests), limited(r, &found.Transactions))
+	found.MoreRequests, found.MoreTransactions = requests-len(found.Requests), transactions-len(found.Transactions)
+	return &found, err
 }
 
 func (s *Server) slow(r *http.Request) (any, error) {

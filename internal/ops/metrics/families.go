@@ -21,6 +21,7 @@ var (
 
 	requests         = counter("requests_total", "cluster member command outcome", "Requests that have ended.")
 	requestDuration  = define("request_duration_seconds", prometheus.UntypedValue, "cluster member command outcome", "Time from a request's arrival to its end, with every wait and retry.")
+	operations       = counter("operations_total", "cluster kind outcome", "Reads and writes that have ended, by whether they succeeded, got an error, or their client gave up.")
 	requestsHeld     = counter("requests_held_total", "cluster reason", "Times that a request was held.")
 	requestsRetried  = counter("requests_retried_total", "cluster reason", "Times that a request was sent after a failed attempt.")
 	requestsRefused  = counter("requests_refused_total", "cluster reason", "Requests that ended with the outcome failed.")
@@ -77,9 +78,10 @@ var (
 	memberRTT  = gauge("member_rtt_seconds", "cluster member", "Average round trip of the checks of a member that is up.")
 	memberLag  = gauge("member_lag_seconds", "cluster member", "Estimate of how far a secondary is behind.")
 
-	failovers       = counter("failovers_total", "cluster", "Changes of primary that have ended.")
-	failoverSeconds = counter("failover_seconds_total", "cluster", "Time that those changes took.")
-	lastFailover    = gauge("last_failover_duration_seconds", "cluster", "Time that the latest of them took.")
+	failovers          = counter("failovers_total", "cluster", "Changes of primary that have ended.")
+	unplannedFailovers = counter("unplanned_failovers_total", "cluster", "Those that no switchover through the proxy has made.")
+	failoverSeconds    = counter("failover_seconds_total", "cluster", "Time that those changes took.")
+	lastFailover       = gauge("last_failover_duration_seconds", "cluster", "Time that the latest of them took.")
 )
 
 // family is a metric under all values of its labels.

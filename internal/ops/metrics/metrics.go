@@ -145,6 +145,10 @@ func (s scope) totals(c *status.Cluster) {
 	s.put(poolWaits, float64(c.PoolWaits))
 	s.put(poolWaitSeconds, c.PoolWaitSeconds)
 	s.put(failovers, float64(c.FailoverCount))
+	s.put(unplannedFailovers, float64(c.UnplannedFailovers))
+	for kind, n := range map[string]status.Operations{"read": c.Reads, "write": c.Writes} {
+		s.with(kind).putEach(operations, map[string]uint64{"ok": n.OK, "error": n.Errors, "gave_up": n.GaveUp})
+	}
 	s.put(failoverSeconds, c.FailoverSeconds)
 }
 

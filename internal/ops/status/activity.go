@@ -33,9 +33,13 @@ type Request struct {
 	Rule        string `json:"rule,omitempty"`        // whose turn it waits for
 	Transaction string `json:"transaction,omitempty"` // the id of the one that it belongs to
 	Waits       bool   `json:"waits,omitempty"`       // for data, by design
+	Writes      bool   `json:"writes,omitempty"`
+	ClientLeft  bool   `json:"clientLeft,omitempty"`
 
 	Ended   time.Time `json:"ended,omitzero"`
 	Outcome string    `json:"outcome,omitempty"`
+	// MayHaveGoneOn marks a write that was at its server when its client left.
+	MayHaveGoneOn bool `json:"mayHaveGoneOn,omitempty"`
 }
 
 // Transaction is one that is open.
@@ -152,4 +156,12 @@ type Rule struct {
 	Refused uint64 `json:"refused"`
 	Running int    `json:"running"` // under its limits
 	Waiting int    `json:"waiting"`
+}
+
+// Plural returns a number with its noun.
+func Plural[N int | int64 | uint64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprint(n, " ", noun, "s")
 }

@@ -25,6 +25,29 @@ var outcomeNames = [outcomes]string{"cancelled", "ok", "error", "failed"}
 
 func (o Outcome) String() string { return outcomeNames[o] }
 
+// Operations counts clients' reads or writes by how they ended.
+type Operations struct {
+	OK     uint64 `json:"ok"`
+	Errors uint64 `json:"errors"`
+	GaveUp uint64 `json:"gaveUp"` // the client left before its answer
+}
+
+// Count counts one.
+func (o *Operations) Count(outcome Outcome) {
+	switch outcome {
+	case OK:
+		o.OK++
+	case Cancelled:
+		o.GaveUp++
+	default:
+		o.Errors++
+	}
+}
+
+func (o *Operations) add(other Operations) {
+	*o = Operations{o.OK + other.OK, o.Errors + other.Errors, o.GaveUp + other.GaveUp}
+}
+
 // Hold is why a request was held.
 type Hold uint8
 
@@ -140,6 +163,7 @@ type Counters struct {
 	ReadWaits     uint64
 	ReadWaitTime  time.Duration
 
+	Reads, Writes        Operations
 	Replays, Unprotected Tally
 	Merged               [merge.Kinds]Merged
 
@@ -203,6 +227,8 @@ func (c *Counters) Add(other *Counters) {
 	for kind, n := range other.Merged {
 		c.Merged[kind] = Merged{c.Merged[kind].Requests + n.Requests, c.Merged[kind].Commands + n.Commands}
 	}
+	c.Reads.add(other.Reads)
+	c.Writes.add(other.Writes)
 	c.Replays.add(other.Replays)
 	c.Unprotected.add(other.Unprotected)
 	c.Waits, c.WaitTime = c.Waits+other.Waits, c.WaitTime+other.WaitTime
@@ -249,6 +275,7 @@ func (c *Counters) Fill(s *Cluster) {
 	for i := range s.Members {
 		s.Members[i].Reads = c.Traffic(s.Members[i].Address).Reads
 	}
+	s.Reads, s.Writes = c.Reads, c.Writes
 	s.Replays, s.Unprotected = c.Replays.list(), c.Unprotected.list()
 	s.PoolWaits, s.PoolWaitSeconds, s.Requests = c.Waits, c.WaitTime.Seconds(), []Requests{}
 	for member, traffic := range c.members {

@@ -90,20 +90,25 @@ type Cluster struct {
 	ReadWaits       uint64  `json:"readWaits"`
 	ReadWaitSeconds float64 `json:"readWaitSeconds"`
 	// Replays are by how they ended, and Unprotected is the work that replay could not cover, by the reason.
-	Replays       []Count `json:"replays"`
-	Unprotected   []Count `json:"unprotected"`
-	ReplayBytes   int64   `json:"replayBytes"` // kept now
-	MergedReads   Merged  `json:"mergedReads"`
-	MergedInserts Merged  `json:"mergedInserts"`
+	Replays       []Count    `json:"replays"`
+	Unprotected   []Count    `json:"unprotected"`
+	ReplayBytes   int64      `json:"replayBytes"` // kept now
+	MergedReads   Merged     `json:"mergedReads"`
+	MergedInserts Merged     `json:"mergedInserts"`
+	Reads         Operations `json:"reads"`
+	Writes        Operations `json:"writes"`
+	// Switchover says what one that is under way is doing.
+	Switchover string `json:"switchover,omitempty"`
 	// Comparison is nil unless compare is set. Legacy counts the uses of each feature that is out of date.
 	Comparison *Comparison       `json:"comparison,omitempty"`
 	Legacy     map[string]uint64 `json:"legacy"`
 
 	// PoolWaits counts the requests that queued for a connection.
-	PoolWaits       uint64  `json:"poolWaits"`
-	PoolWaitSeconds float64 `json:"poolWaitSeconds"`
-	FailoverCount   uint64  `json:"failoverCount"` // of those that have ended
-	FailoverSeconds float64 `json:"failoverSeconds"`
+	PoolWaits          uint64  `json:"poolWaits"`
+	PoolWaitSeconds    float64 `json:"poolWaitSeconds"`
+	FailoverCount      uint64  `json:"failoverCount"`      // of those that have ended
+	UnplannedFailovers uint64  `json:"unplannedFailovers"` // of those, the ones that no switchover made
+	FailoverSeconds    float64 `json:"failoverSeconds"`
 
 	Failovers []Failover `json:"failovers"` // the latest few, oldest first
 }

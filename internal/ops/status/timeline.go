@@ -17,13 +17,14 @@ const (
 // Timeline records a cluster's failovers. The zero value is ready, and any
 // goroutine may use it. It is off the steady path.
 type Timeline struct {
-	mu       sync.Mutex
-	primary  *sdam.Server // the latest known
-	past     []*failover
-	holding  int64     // requests, now
-	planned  time.Time // when the switchover that is under way began to hold
-	count    uint64
-	duration time.Duration
+	mu        sync.Mutex
+	primary   *sdam.Server // the latest known
+	past      []*failover
+	holding   int64     // requests, now
+	planned   time.Time // when the switchover that is under way began to hold
+	count     uint64
+	unplanned uint64
+	duration  time.Duration
 }
 
 type failover struct {
@@ -64,6 +65,9 @@ func (t *Timeline) Observe(d *sdam.Description, now time.Time) {
 	case open:
 		f.To, f.ended, f.tailStart = primary.Address, now, now
 		t.count, t.duration = t.count+1, t.duration+now.Sub(f.Began)
+		if !f.Planned {
+			t.unplanned++
+		}
 	}
 	t.primary = primary
 }
@@ -148,6 +152,7 @@ func (t *Timeline) NoteReplay(now time.Time, kind, result string) {
 func (t *Timeline) Fill(s *Cluster, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	s.UnplannedFailovers = t.unplanned
 	s.FailoverCount, s.FailoverSeconds, s.Failovers = t.count, t.duration.Seconds(), []Failover{}
 	for _, f := range t.past {
 		shown, end := f.Failover, f.ended

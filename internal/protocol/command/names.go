@@ -120,7 +120,7 @@ func (r *Request) TakesDefaultMaxTime(wireVersion int) bool {
 
 // WaitsForLocks reports whether the command may wait until a transaction ends. A statement of another transaction fails instead.
 func (r *Request) WaitsForLocks() bool {
-	return !r.InTransaction && (r.Kind == Write || r.Kind == Output || r.Kind == Unknown)
+	return !r.InTransaction && r.MayWrite()
 }
 
 var beforeLogin = strings.Fields("ping buildInfo connectionStatus listCommands isdbgrid")

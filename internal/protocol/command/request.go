@@ -206,6 +206,9 @@ func (r *Request) OnlyReads() bool {
 	return r.Kind == Read || r.Kind == GetMore || r.Kind == KillCursors || r.Kind == Commit || r.Kind == Abort || r.asksForProfilingLevel()
 }
 
+// MayWrite reports whether the command may change data or metadata.
+func (r *Request) MayWrite() bool { return r.Kind == Write || r.Kind == Output || r.Kind == Unknown }
+
 // asksForProfilingLevel knows that a server takes the settings beside a level of -1 too.
 func (r *Request) asksForProfilingLevel() bool {
 	level, _ := r.argument.Int()

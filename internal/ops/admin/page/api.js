@@ -19,7 +19,9 @@ export class TokenNeeded extends Error {
 export async function call(method, path, milliseconds) {
   const token = sessionStorage.getItem(tokenKey);
   const headers = { "Mongoroute-Operator": "status-page", ...(token && { Authorization: `Bearer ${token}` }) };
-  const response = await fetch(path, { method, headers, signal: AbortSignal.timeout(milliseconds) });
+  const response = await fetch(path, { method, headers, signal: AbortSignal.timeout(milliseconds) }).catch((error) => {
+    throw new Error(error.name === "TimeoutError" ? `no reply came within ${milliseconds / 1000} s` : "the proxy cannot be reached");
+  });
   if (response.status === 401) {
     sessionStorage.removeItem(tokenKey);
     throw new TokenNeeded(token !== null);

@@ -18,19 +18,29 @@ export const svg = maker("http://www.w3.org/2000/svg");
 /** @type {(id: string) => HTMLElement} */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
+/** @type {(node: Node) => string | null} */
+const keyOf = (node) => (node instanceof Element ? node.getAttribute("data-key") : null);
+
 /**
  * Gives parent these children. It changes only what differs, so that selected text, focus and animations last.
+ * An element with a data-key is only ever updated from one with the same key, so it never comes to stand for something else.
  * @type {(parent: Element, children: Node[]) => void}
  */
 export function show(parent, children) {
-  const old = [...parent.childNodes];
-  old.slice(children.length).forEach((node) => node.remove());
+  const [focused, keys] = [document.activeElement, new Set(children.map(keyOf))];
+  for (const node of [...parent.childNodes]) if (keyOf(node) !== null && !keys.has(keyOf(node))) node.remove();
   children.forEach((child, i) => {
-    const node = old[i];
-    if (!node) parent.append(child);
-    else if (node instanceof Element && child instanceof Element && node.tagName === child.tagName) patch(node, child);
+    const [key, here] = [keyOf(child), parent.childNodes[i] ?? null];
+    const node = key === null || (here && keyOf(here) === key) ? here : [...parent.childNodes].find((other) => keyOf(other) === key);
+    if (!node || keyOf(node) !== key) return void parent.insertBefore(child, here);
+    if (node !== here) parent.insertBefore(node, here);
+    if (node instanceof Element && child instanceof Element && node.tagName === child.tagName) patch(node, child);
     else if (!node.isEqualNode(child)) node.replaceWith(child);
   });
+  [...parent.childNodes].slice(children.length).forEach((node) => node.remove());
+  if (focused instanceof HTMLElement && focused !== document.activeElement) {
+    /** @type {HTMLElement | null} */ (focused.isConnected ? focused : parent.closest("[tabindex]"))?.focus({ preventScroll: true });
+  }
 }
 
 /** @type {(element: Element, model: Element) => void} */

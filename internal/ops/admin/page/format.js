@@ -14,8 +14,9 @@ export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 /** @type {(seconds: number | undefined, digits?: number) => string} */
 export function duration(seconds, digits = 3) {
   if (seconds === undefined) return "–";
-  const [scale, unit] = seconds >= 1 || seconds === 0 ? [1, "s"] : seconds >= 1e-3 ? [1e3, "ms"] : [1e6, "µs"];
-  return `${count(Number((seconds * scale).toPrecision(digits)))} ${unit}`;
+  const rounded = Number(seconds.toPrecision(digits));
+  const [scale, unit] = rounded >= 1 || rounded === 0 ? [1, "s"] : rounded >= 1e-3 ? [1e3, "ms"] : [1e6, "µs"];
+  return `${count(Number((rounded * scale).toPrecision(digits)))} ${unit}`;
 }
 
 /** @type {(seconds: number) => string} */

@@ -8,13 +8,18 @@ import { age, clock } from "./format.js";
 import { state } from "./health.js";
 import { latencyPlot, ratePlot } from "./plots.js";
 import { sample } from "./samples.js";
-import { sortBy } from "./table.js";
+import { more, sortBy } from "./table.js";
 import { commands, failovers, members, reasons, tiles } from "./tables.js";
 import { topology } from "./topology.js";
+import { comparison, legacy } from "./upgrade.js";
 
 /** @import { Request, Row, Transaction } from "./activity.js" */
 /** @import { Cluster, Sample, Snapshot } from "./samples.js" */
-/** @typedef {{cluster: string, by: string, requests: Request[], transactions: Transaction[], slow: Request[], top: Row[], applications: Row[], incomplete?: string}} Activity */
+/** @import { ComparedShape, LegacyUse } from "./upgrade.js" */
+/**
+ * @typedef {{cluster: string, by: string, requests: Request[], transactions: Transaction[], moreRequests: number, moreTransactions: number,
+ *   slow: Request[], top: Row[], applications: Row[], compared: ComparedShape[], legacy: LegacyUse[], incomplete?: string}} Activity
+ */
 
 const [pollEvery, staleAfter, giveUpAfter, keepFor, mostRows] = [1000, 1500, 10_000, 300_000, 100];
 
@@ -44,9 +49,10 @@ function record(snapshot) {
 
 /** @type {(cluster: string, by: string) => Promise<Activity>} */
 async function fetchActivity(cluster, by) {
-  const get = (/** @type {string} */ route, more = {}) => call("GET", `api/${route}?${new URLSearchParams({ cluster, limit: String(mostRows), ...more })}`, giveUpAfter);
-  const [work, slowest, grouped, applications] = await Promise.all([get("requests"), get("slow"), get("top", { by }), get("top", { by: "appName" })]);
-  return { cluster, by, ...work, slow: slowest.requests, top: grouped.rows, applications: applications.rows };
+  const get = (/** @type {string} */ route, others = {}) => call("GET", `api/${route}?${new URLSearchParams({ cluster, limit: String(mostRows), ...others })}`, giveUpAfter);
+  const [work, slowest, grouped, applications, compared, outdated] =
+    await Promise.all([get("requests"), get("slow"), get("top", { by }), get("top", { by: "appName" }), get("compare"), get("legacy")]);
+  return { cluster, by, ...work, slow: slowest.requests, top: grouped.rows, applications: applications.rows, compared: compared.rows, legacy: outdated.rows };
 }
 
 /** @type {() => void} */
@@ -62,13 +68,15 @@ function draw() {
     state: state(latest, cluster, history),
     about: [new Text(about)],
     steering: steering(cluster),
-    problems: [cluster.problem, work?.incomplete].flatMap((text) => (text ? html("p", { class: "notice" }, text) : [])),
+    problems: [cluster.problem, cluster.switchover && `A switchover ${cluster.switchover}.`, work?.incomplete].flatMap((text) => (text ? html("p", { class: "notice" }, text) : [])),
     tiles: tiles(cluster, history),
-    topology: [topology(cluster, history.at(-1))],
+    topology: [topology(cluster, history.at(-1), byId("topology").clientWidth)],
     rate: ratePlot(cluster, history, byId("rate").clientWidth),
     latency: latencyPlot(cluster, history, byId("latency").clientWidth),
     requests: work ? [requests(work.requests)] : [],
     transactions: work ? [transactions(work.transactions)] : [],
+    "more-requests": more(work?.moreRequests ?? 0, "request"),
+    "more-transactions": more(work?.moreTransactions ?? 0, "transaction"),
     by: choices(by),
     top: work ? [top(work.by, work.top)] : [],
     slow: work ? [slow(work.slow, latest.time)] : [],
@@ -78,7 +86,10 @@ function draw() {
     rules: [rules(cluster)],
     commands: [commands(cluster, latest.latencyBoundsSeconds)],
     reasons: [reasons(cluster)],
+    compare: comparison(cluster, work?.compared ?? []),
+    legacy: work ? [legacy(work.legacy, latest.time)] : [],
   };
+  byId("comparing").hidden = !cluster.comparison;
   for (const [id, children] of Object.entries(parts)) show(byId(id), children);
   document.title = `${cluster.name} · mongoroute`;
 }

@@ -6,6 +6,7 @@
 /** @typedef {{idle: number, busy: number, connecting: number, waiting: number}} Pool */
 /** @typedef {{address: string, role: string, error?: string, tags?: Record<string, string>, rttSeconds: number, lagSeconds?: number, excluded?: boolean, behind?: boolean, reads: number, pool: Pool}} Member */
 /** @typedef {{from: string, to: string, began: string, seconds: number, held: number, retried: number, failed: number, lostTransactions: number, planned: boolean, replays: Tally[]}} Failover */
+/** @typedef {{ok: number, errors: number, gaveUp: number}} Operations */
 /** @typedef {{kind: string, result: string, count: number}} Tally */
 /** @typedef {{name: string, driver: string, version: string, clients: number}} Application */
 /** @typedef {{name: string, matches: number, refused: number, running: number, waiting: number}} Rule */
@@ -14,11 +15,12 @@
  *   members: Member[], clients: number, applications: Application[], runningRequests: number, heldRequests: number,
  *   openTransactions: number, cursors: number, requests: Requests[], held: Counts, retried: Counts, refused: Counts,
  *   poolWaits: number, poolWaitSeconds: number, failovers: Failover[], stalledRequests: number, rules: Rule[], problem?: string,
- *   replays: Tally[], unprotected: Tally[], readFallbacks: Counts, readWaits: number, readWaitSeconds: number}} Cluster
+ *   replays: Tally[], unprotected: Tally[], readFallbacks: Counts, readWaits: number, readWaitSeconds: number, reads: Operations, writes: Operations,
+ *   mergedReads: {requests: number}, mergedInserts: {requests: number}, switchover?: string, comparison?: {compared: number, dropped: number, problem?: string}}} Cluster
  */
 /** @typedef {{address: string, up: boolean, error?: string, differs: string[]}} Peer */
 /** @typedef {{version: string, started: string, time: string, draining: boolean, latencyBoundsSeconds: number[], clusters: Cluster[], peers: Peer[], lastReload?: {ok: boolean}}} Snapshot */
-/** @typedef {{time: number, total: number, byMember: Map<string, number>, work: number, errors: number, p50?: number, p99?: number}} Sample */
+/** @typedef {{time: number, total: number, byMember: Map<string, number>, merged: number, reads: Operations, writes: Operations, p50?: number, p99?: number}} Sample */
 
 /** @type {(numbers: Iterable<number>) => number} */
 export const sum = (numbers) => [...numbers].reduce((a, b) => a + b, 0);
@@ -47,22 +49,24 @@ export function quantile(q, counts, bounds) {
   return bounds.at(-1);
 }
 
-// The proxy answers these itself, so they stay quick and succeed while the database is in trouble.
-const ownCommands = ["hello", "isMaster", "saslStart", "saslContinue"];
+// These are drivers' heartbeats and logins, which stay quick and succeed while the database is in trouble.
+const ownCommands = ["hello", "isMaster", "ping", "saslStart", "saslContinue"];
 
 /** @type {(was: Cluster, is: Cluster, time: number, seconds: number, bounds: number[]) => Sample} */
 export function sample(was, is, time, seconds, bounds) {
+  const [before, after] = [was, is].map((c) => c.requests.filter((r) => !ownCommands.includes(r.command)));
   /** @type {Map<string, number>} */
   const byMember = new Map();
-  for (const r of is.requests) byMember.set(r.member, (byMember.get(r.member) ?? 0) + total([r]));
-  for (const r of was.requests) byMember.set(r.member, (byMember.get(r.member) ?? 0) - total([r]));
+  for (const r of after) byMember.set(r.member, (byMember.get(r.member) ?? 0) + total([r]));
+  for (const r of before) byMember.set(r.member, (byMember.get(r.member) ?? 0) - total([r]));
   for (const [member, n] of byMember) byMember.set(member, n / seconds);
-  const [before, after] = [was, is].map((c) => c.requests.filter((r) => !ownCommands.includes(r.command)));
-  const errors = (/** @type {Requests[]} */ requests) => sum(requests.map((r) => r.outcomes.error + r.outcomes.failed));
+  const merged = (/** @type {Cluster} */ c) => c.mergedReads.requests + c.mergedInserts.requests;
+  /** @type {(kind: "reads" | "writes") => Operations} */
+  const added = (kind) => ({ ok: is[kind].ok - was[kind].ok, errors: is[kind].errors - was[kind].errors, gaveUp: is[kind].gaveUp - was[kind].gaveUp });
   const earlier = buckets(before, bounds);
   const counts = buckets(after, bounds).map((n, i) => n - earlier[i]);
   return {
-    time, total: sum(byMember.values()), byMember, work: total(after) - total(before), errors: errors(after) - errors(before),
+    time, total: sum(byMember.values()), byMember, merged: (merged(is) - merged(was)) / seconds, reads: added("reads"), writes: added("writes"),
     p50: quantile(0.5, counts, bounds), p99: quantile(0.99, counts, bounds),
   };
 }

@@ -1,7 +1,7 @@
 // Makes tables that a click on a heading sorts.
 
 import { html } from "./dom.js";
-import { count, duration } from "./format.js";
+import { count, duration, plural } from "./format.js";
 
 /** @typedef {string | Element | [number, string | Element]} Cell what to show, after the number to sort by if there is one */
 
@@ -21,10 +21,10 @@ function compare(a, b) {
 }
 
 /**
- * A heading that starts with # is over numbers. An empty one is over buttons.
- * @type {(name: string, headings: string[], rows: Cell[][], ifEmpty: string) => Element}
+ * A heading that starts with # is over numbers. An empty one is over buttons, and such a table must have a key for each row.
+ * @type {(name: string, headings: string[], rows: Cell[][], ifEmpty: string, keys?: string[]) => Element}
  */
-export function table(name, headings, rows, ifEmpty) {
+export function table(name, headings, rows, ifEmpty, keys) {
   if (rows.length === 0) return html("p", { class: "quiet" }, ifEmpty);
   const order = orders.get(name);
   const sorted = order && order.column < headings.length ? rows.toSorted((a, b) => order.sign * compare(a[order.column], b[order.column])) : rows;
@@ -34,9 +34,12 @@ export function table(name, headings, rows, ifEmpty) {
   return html("table", {},
     html("thead", {}, html("tr", {}, ...labels.map((label, i) =>
       html("th", { class: kinds[i], "aria-sort": direction(i) }, label && html("button", { "data-table": name, "data-column": i, "data-kind": kinds[i] }, label))))),
-    html("tbody", {}, ...sorted.map((row) => html("tr", {}, ...row.map((cell, i) =>
+    html("tbody", {}, ...sorted.map((row) => html("tr", keys ? { "data-key": keys[rows.indexOf(row)] } : {}, ...row.map((cell, i) =>
       html("td", { class: kinds[i], "data-label": labels[i] }, Array.isArray(cell) ? cell[1] : cell))))));
 }
+
+/** @type {(n: number, noun: string) => Element[]} */
+export const more = (n, noun) => (n > 0 ? [html("span", { class: "more warn" }, `Not shown: ${plural(n, `more ${noun}`)}. mongoroute requests lists them all.`)] : []);
 
 /** @type {(n: number) => Cell} */
 export const counted = (n) => [n, count(n)];

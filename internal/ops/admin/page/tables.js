@@ -1,8 +1,9 @@
 // The figures at the top of the page, and the tables that come from /api/status.
 
+import { exclusion } from "./actions.js";
 import { html, svg } from "./dom.js";
 import { count, duration, moment, percent, plural, rate } from "./format.js";
-import { errorRate } from "./health.js";
+import { failures } from "./health.js";
 import { memberNames, reason, roleOf } from "./names.js";
 import { buckets, colour, quantile, sum, total } from "./samples.js";
 import { counted, flagged, table, timed } from "./table.js";
@@ -15,17 +16,20 @@ const keyed = (cluster, address, text) => html("span", { class: `keyed ${colour(
 
 /** @type {(cluster: Cluster, samples: Sample[]) => Element[]} */
 export function tiles(cluster, samples) {
-  const [now, errors, failed] = [samples.at(-1), errorRate(samples), sum(Object.values(cluster.refused))];
+  const [now, failed] = [samples.at(-1), sum(Object.values(cluster.refused))];
+  const [reads, writes] = [failures(samples, "reads")?.all, failures(samples, "writes")?.all];
   return [
     ["Requests a second", now ? rate(now.total) : "–"],
-    ["Errors", percent(errors), errors ? "warn" : ""],
+    ["Reads failing", percent(reads), reads ? "warn" : ""],
+    ["Writes failing", percent(writes), writes ? "warn" : ""],
+    ["Merged", percent(now?.total ? Math.min(now.merged / now.total, 1) : undefined)],
     ["Median latency", duration(now?.p50)],
     ["99th percentile", duration(now?.p99)],
     ["Running now", count(cluster.runningRequests), cluster.stalledRequests ? "warn" : ""],
     ["Held now", count(cluster.heldRequests), cluster.heldRequests ? "warn" : ""],
     ["Open transactions", count(cluster.openTransactions)],
     ["Open cursors", count(cluster.cursors)],
-    ["Failed since start", count(failed), failed ? "bad" : ""],
+    ["Failed since start", rate(failed), failed ? "bad" : ""],
   ].map(([name, value, kind = ""]) => html("div", {}, html("dt", {}, name), html("dd", { class: kind }, value)));
 }
 
@@ -62,12 +66,12 @@ export function members(cluster) {
   const rows = cluster.members.map((m) => [
     keyed(cluster, m.address, m.address), roleOf(m) + (m.excluded ? ", excluded" : "") + (m.behind ? ", behind" : ""), timed(m.lagSeconds),
     [m.reads, percent(reads ? m.reads / reads : undefined)],
-    counted(m.pool.busy), counted(m.pool.idle), counted(m.pool.connecting), flagged(m.pool.waiting, "warn"), html("span", { class: "bad" }, m.error),
+    counted(m.pool.busy), counted(m.pool.idle), counted(m.pool.connecting), flagged(m.pool.waiting, "warn"), html("span", { class: "bad" }, m.error), exclusion(cluster, m),
   ]);
   const waits = `${plural(cluster.poolWaits, "wait")} for a connection so far, of ${duration(cluster.poolWaitSeconds / cluster.poolWaits)} on average.`;
   const catchUps = `${plural(cluster.readWaits, "wait")} for a secondary to catch up, of ${duration(cluster.readWaitSeconds / cluster.readWaits)} on average.`;
   return [
-    table("members", ["Member", "Role", "#Lag", "#Reads", "#Busy", "#Idle", "#Opening", "#Queue", "Error"], rows, "No member is known."),
+    table("members", ["Member", "Role", "#Lag", "#Reads", "#Busy", "#Idle", "#Opening", "#Queue", "Error", ""], rows, "No member is known.", cluster.members.map((m) => m.address)),
     html("p", { class: "quiet" }, cluster.poolWaits ? waits : "No request has waited for a connection."),
     ...(cluster.readWaits ? [html("p", { class: "quiet" }, catchUps)] : []),
   ];

@@ -13,8 +13,11 @@ const clientsBox = { x: 1, width: 108, height: 64 };
 const proxyBox = { x: 184, width: 152, height: 88 };
 const memberBox = { x: 490, width: 269, height: 82 };
 
-/** @type {(cluster: Cluster, now: Sample | undefined) => Element} */
-export function topology(cluster, now) {
+// Below this, the whole drawing would be too small to read, and only the members are shown.
+const leastWidth = 640;
+
+/** @type {(cluster: Cluster, now: Sample | undefined, room: number) => Element} */
+export function topology(cluster, now, room) {
   const height = Math.max(cluster.members.length, 3) * row;
   const middle = height / 2;
   const y = (/** @type {number} */ i) => middle + (i - (cluster.members.length - 1) / 2) * row;
@@ -23,12 +26,18 @@ export function topology(cluster, now) {
     const n = now ? (now.byMember.get(m.address) ?? 0) : undefined;
     return flow(colour(cluster, m.address), proxyBox.x + proxyBox.width, middle, memberBox.x, y(i), n, share(n ?? 0));
   });
-  return svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${cluster.topology}, ${plural(cluster.members.length, "member")}` },
+  const named = { role: "img", "aria-label": `${cluster.topology}, ${plural(cluster.members.length, "member")}` };
+  const cards = (/** @type {(i: number) => number} */ at) => cluster.members.map((m, i) => member(m, memberNames(cluster)(m.address), colour(cluster, m.address), at(i)));
+  if (room < leastWidth) {
+    const step = memberBox.height + 8;
+    return svg("svg", { class: "stacked", viewBox: `${memberBox.x - 2} 0 ${memberBox.width + 4} ${cluster.members.length * step}`, ...named }, ...cards((i) => (i + 0.5) * step));
+  }
+  return svg("svg", { viewBox: `0 0 ${width} ${height}`, ...named },
     flow("grey", clientsBox.x + clientsBox.width, middle, proxyBox.x, middle, now?.total, 1),
     ...flows,
     clients(cluster, middle),
     proxy(cluster, middle),
-    ...cluster.members.map((m, i) => member(m, memberNames(cluster)(m.address), colour(cluster, m.address), y(i))));
+    ...cards(y));
 }
 
 /** @type {(hue: string, x1: number, y1: number, x2: number, y2: number, perSecond: number | undefined, share: number) => Element} */
@@ -68,12 +77,12 @@ function member(m, name, hue, y) {
   const role = roleOf(m);
   const tags = Object.entries(m.tags ?? {}).map(([key, value]) => `${key}:${value}`).join(" ");
   const facts = [m.rttSeconds > 0 && `RTT ${duration(m.rttSeconds, 2)}`, m.lagSeconds !== undefined && `lag ${duration(Math.round(m.lagSeconds))}`];
-  const cause = m.error && "its error is under Members, below";
+  const cause = m.error && "its error is under Members";
   return card(`member ${hue} ${role.replace(" ", "-")}`, memberBox, y,
     svg("title", {}, [m.address, m.role, tags, m.error].filter(Boolean).join("\n")),
     svg("circle", { cx: 19, cy: 21, r: 5 }),
     label("name", 31, 26, name),
-    label("role", 14, 48, m.excluded ? "excluded" : role),
+    label("role", 14, 48, role),
     label("detail end", memberBox.width - 14, 48, facts.filter(Boolean).join(" · ")),
-    label("detail", 14, 68, shorten(cause ?? [plural(m.pool.busy + m.pool.idle, "connection"), tags].filter(Boolean).join(" · "), 38)));
+    label("detail", 14, 68, shorten([m.excluded && "excluded", ...(cause ? [cause] : [plural(m.pool.busy + m.pool.idle, "connection"), tags])].filter(Boolean).join(" · "), 42)));
 }

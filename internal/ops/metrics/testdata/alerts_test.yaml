@@ -20,8 +20,16 @@ tests:
       - {series: 'mongoroute_member_up{instance="ill"}', values: 0+0x30}
       - {series: 'mongoroute_member_lag_seconds{instance="well"}', values: 10+0x30}
       - {series: 'mongoroute_member_lag_seconds{instance="ill"}', values: 90+0x30}
-      - {series: 'mongoroute_failovers_total{instance="well"}', values: 0+0x9 2+0x20}
-      - {series: 'mongoroute_failovers_total{instance="ill"}', values: 0+1x30}
+      # The well one has had three, which an extrapolation would make more, then a restart, and many planned ones.
+      - {series: 'mongoroute_unplanned_failovers_total{instance="well"}', values: 0 1 2 3+0x10 0+0x16}
+      - {series: 'mongoroute_failovers_total{instance="well"}', values: 0+1x30}
+      - {series: 'mongoroute_unplanned_failovers_total{instance="ill"}', values: 0 1 2 3 4+0x26}
+      # Every write of the ill one is given up, among thirty times as many reads.
+      - {series: 'mongoroute_operations_total{instance="well", kind="write", outcome="ok"}', values: 0+100x30}
+      - {series: 'mongoroute_operations_total{instance="well", kind="write", outcome="error"}', values: 0+2x30}
+      - {series: 'mongoroute_operations_total{instance="ill", kind="read", outcome="ok"}', values: 0+3000x30}
+      - {series: 'mongoroute_operations_total{instance="ill", kind="write", outcome="ok"}', values: 0+0x30}
+      - {series: 'mongoroute_operations_total{instance="ill", kind="write", outcome="gave_up"}', values: 0+100x30}
       - {series: 'mongoroute_pool_waits_total{instance="well"}', values: 0+600x30}
       - {series: 'mongoroute_pool_waits_total{instance="ill"}', values: 0+600x30}
       - {series: 'mongoroute_pool_wait_seconds_total{instance="well"}', values: 0+6x30}
@@ -60,3 +68,5 @@ tests:
           - {labels: '{alertname="MongoroutePoolSaturated", instance="ill"}', value: 1}
           - {labels: '{alertname="MongorouteClientsRefused", instance="ill"}', value: 1}
           - {labels: '{alertname="MongorouteNearFileLimit", instance="ill"}', value: 1}
+          - {labels: '{alertname="MongorouteMostOperationsFailing", instance="ill"}', value: 1}
+          - {labels: '{alertname="MongorouteSomeOperationsFailing", instance="ill"}', value: 1}

@@ -62,9 +62,15 @@ const scenarios = {
   async warns(page, ...texts) {
     const check = supervise(page);
     await page.goto(origin);
-    for (const text of texts) await page.getByText(text).waitFor();
+    for (const text of texts) await page.getByText(text).first().waitFor();
     assert.equal(await page.locator("body.stale").count(), 0);
     check();
+  },
+
+  async alarms(page, text) {
+    await page.goto(origin);
+    await page.locator("#state .bad", { hasText: text }).waitFor();
+    assert.equal(await page.locator("#state .good").count(), 0);
   },
 
   async names(page, markup) {
@@ -79,7 +85,7 @@ const scenarios = {
 
     const row = page.locator("#clients tr", { hasText: markup });
     await row.waitFor();
-    assert.deepEqual(await cells(row), [markup, markup, "1.0", "0", "1"]);
+    assert.deepEqual(await cells(row), [markup, `${markup} 1.0`, "0", "1"]);
     await page.locator(".member", { hasText: `dc:${markup}` }).waitFor();
     assert.equal(await page.locator("main img, main b").count(), 0);
     assert.equal(await page.title(), "main · mongoroute");
@@ -136,11 +142,60 @@ const scenarios = {
     check();
   },
 
-  // Every request of the test's client fails.
-  async errors(page) {
+  // Three slow finds are under way behind many idle change streams, and a write whose client has left.
+  async cancel(page) {
+    const check = supervise(page);
     await page.goto(origin);
-    await page.locator("#state .bad", { hasText: "100% of requests get an error" }).waitFor();
-    assert.equal(await page.locator("#state .good").count(), 0);
+    const row = (name) => page.locator("#requests tr", { hasText: name });
+    await row("third").waitFor();
+    await page.locator("#more-requests", { hasText: /Not shown: \d+ more requests/ }).waitFor();
+    const below = () => page.evaluate(() => document.querySelector("#top").offsetParent.offsetTop - document.querySelector("#requests").offsetParent.offsetTop);
+    const before = await below();
+
+    await row("second").getByRole("button").hover();
+    await page.request.post(`${origin}/api/requests/cancel?appName=first`);
+    await row("first").getByRole("button", { name: "Ended" }).waitFor();
+    await page.mouse.down();
+    await page.mouse.up();
+    assert.match(await page.getByRole("dialog").textContent(), /this find of second, which is [\d.]+ m?s old\?\s+find \S+ filter/);
+    await page.getByRole("button", { name: "Confirm" }).dblclick();
+    await page.getByRole("status").getByText("Done").waitFor();
+    await page.getByRole("button", { name: "Close" }).click();
+    await page.mouse.move(0, 0);
+    await page.locator("#slow tr", { hasText: /cancelled.*second/ }).waitFor();
+    assert.equal(await page.evaluate(() => document.querySelector("#requests").contains(document.activeElement)), true);
+
+    await page.locator("#slow tr", { hasText: /client left; the write may have gone on.*impatient/ }).waitFor();
+    await row("impatient").filter({ hasText: "its client has left" }).getByRole("button").click();
+    await page.getByRole("dialog").getByText("half done").waitFor();
+    await page.getByRole("button", { name: "Confirm" }).click();
+    await page.getByRole("status").getByText("Done").waitFor();
+    await page.request.post(`${origin}/api/requests/cancel?appName=watcher`);
+    await page.locator("#more-requests:empty").waitFor({ state: "attached" });
+    assert.equal(await below(), before);
+    assert.deepEqual((await cells(page.locator("#clients tr", { hasText: "twins" }))).slice(1), ["one 1.0, two 1.0", "2", "2"]);
+    check();
+  },
+
+  // A transaction that a step-down would fail is open, and the second cluster is paused.
+  async steer(page, member) {
+    const check = supervise(page);
+    await page.goto(origin);
+    await page.locator("#state", { hasText: "second is paused" }).waitFor();
+    const [row, card] = [page.locator("#pools tr", { hasText: member }), page.locator(".member.secondary", { hasText: member })];
+    await confirm(page, row.getByRole("button", { name: "Exclude" }), "Done");
+    await card.filter({ hasText: /secondary.*excluded/ }).waitFor();
+    await confirm(page, row.getByRole("button", { name: "Include" }), "Done");
+    await card.filter({ hasNotText: "excluded" }).waitFor();
+
+    await page.getByRole("button", { name: "Switch over" }).click();
+    await page.getByRole("button", { name: "Confirm" }).dblclick();
+    assert.equal(await page.getByRole("dialog").isVisible(), true);
+    await page.getByRole("button", { name: "Close" }).click();
+    await page.locator("#problems", { hasText: /A switchover waits for.*transaction/ }).waitFor();
+    await confirm(page, page.locator("#transactions").getByRole("button", { name: "Cancel" }), "Done");
+    await page.locator("#late", { hasText: `The primary is now ${member}` }).waitFor();
+    check();
   },
 
   // The proxy's own status is edited on its way, for what a test's set cannot be made to show.
@@ -167,10 +222,16 @@ const scenarios = {
     await page.locator("#failovers", { hasText: "planned; 3 open transactions lost" }).waitFor();
     assert.deepEqual((await boxes(page, "#failovers td, header > *, section")).filter((box) => box.right > 390), []);
     assert.deepEqual((await boxes(page, ".plot text")).filter((box) => box.height < 12), []);
+    for (const width of [320, 720, 1000, 1300]) {
+      await page.setViewportSize({ width, height: 800 });
+      await page.waitForFunction(() => [...document.querySelectorAll("html, dd, .scroll, #topology")].every((e) => e.scrollWidth <= e.clientWidth));
+    }
+    assert.equal(await page.evaluate(async () => (await import("./page/format.js")).duration(0.000998, 2)), "1 ms");
 
     // The page must not wait for its request's own timeout.
     answer = () => {};
     await page.getByRole("alert").getByText("its reply is overdue").waitFor();
+    assert.equal(await page.evaluate(() => getComputedStyle(document.querySelector("main")).opacity), "1");
     answer = (route) => route.fulfill({ status: 401, json: {} });
     await page.getByLabel("token").waitFor();
     assert.equal(await page.locator("header .pill, header button").count(), 0);
