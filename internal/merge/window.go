@@ -42,6 +42,7 @@ type Window struct {
 
 	usual, latest float64 // a request's mean time in the last two periods before any trial, whichever was less, and in the last
 	usualLoad     int     // in the last period
+	settledLoad   int     // under which the trials so far were made
 	onTrial       bool
 	before        int // the limit to go back to
 	rest          int
@@ -97,6 +98,9 @@ func (w *Window) step(mean float64, load int, onWire bool) {
 	case onWire:
 		w.set(0)
 	default:
+		if load > 2*w.settledLoad || 2*load < w.settledLoad { // earlier periods say nothing of this load
+			w.latest, w.rest, w.failures, w.settledLoad = 0, 0, 0, load
+		}
 		w.usual, w.latest, w.rest = min(mean, cmp.Or(w.latest, mean)), mean, w.rest-1
 		if next := w.candidate(load); w.rest <= 0 && next != w.limit {
 			w.onTrial, w.before = true, w.limit
@@ -140,6 +144,9 @@ func (w *Window) Judge(paid bool, now time.Duration) {
 		w.paid++
 	case w.failedAt == 0:
 		w.failedAt, w.paid = now, 0
+		if w.limit == 0 { // the server may only have too many commands
+			w.rest, w.failures = 0, 0
+		}
 	case !w.Paused(now) && now-w.failedAt >= hiccup:
 		w.pause = min(max(2*w.pause, firstPause), longestPause)
 		w.pausedUntil, w.paid = now+w.pause, 0

@@ -79,3 +79,20 @@ func TestMergingPausesForLongerEachTimeThatItDoesNotPay(t *testing.T) {
 	failTwice()
 	pausedFor(firstPause)
 }
+
+func TestANewLoadIsTriedAtOnce(t *testing.T) {
+	var w Window
+	var now time.Duration
+	serve := func(requests, load int) {
+		for range requests {
+			now += 100 * time.Microsecond
+			w.Observe(&Sample{Epoch: w.Epoch, Began: now - time.Millisecond, Now: now, Load: load})
+		}
+	}
+	serve(100_000, 8) // at which no trial gains
+	before := w.Epoch
+	serve(3*turnovers*256, 256)
+	if w.Epoch == before {
+		t.Error("it has tried nothing")
+	}
+}
