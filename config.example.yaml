@@ -67,6 +67,16 @@ clusters:
       maxWait: 40ms # for a secondary to have the latest write, under readYourWrites
       warmUp: 30s # until a member that has just started gets its full share
 
+    # Send requests that wait together as one command: see docs/merging.md.
+    merge:
+      reads: true
+      inserts: false # only those of clients with retryWrites=false
+
+    # Run a sample of the reads again on a copy: see docs/upgrading.md.
+    #compare:
+    #  uri: mongodb://copy.example.com/?replicaSet=rs1
+    #  sample: 0.1
+
     # For members whose own names cannot be reached from here: say where each is,
     # or list the tunnels in the URI and let the proxy ask each who it is.
     #addressMap: {"db1.internal:27017": "127.0.0.1:30001"}
