@@ -28,6 +28,7 @@ var (
 	addedStall    = metric{"addedStall", "stall beyond that", "ms"}
 
 	threeMembers     = &upstreamKind{start: startThreeMembers}
+	retryingDirect   = contender{name: direct.name + ", retries on", start: startDirect}
 	followingHAProxy = contender{name: haproxy.name, start: startFollowingHAProxy, needsHAProxy: true}
 )
 
@@ -59,8 +60,8 @@ func failover(name, what string, f fault) scenario {
 	own := func(m metric, limit float64) target { return target{metric: m, of: mongoroute.name, limit: limit} }
 	return scenario{
 		name: "failover-" + name, stretch: veryLongRounds,
-		title:    fmt.Sprintf("The primary %s under %d clients that increment and read at w: majority, with retries off", what, failoverClients),
-		upstream: threeMembers, contenders: []contender{direct, followingHAProxy, mongoroute},
+		title:    fmt.Sprintf("The primary %s under %d clients that increment and read at w: majority, with retries off unless stated", what, failoverClients),
+		upstream: threeMembers, contenders: []contender{direct, retryingDirect, followingHAProxy, mongoroute},
 		measure: f.measure,
 		columns: []metric{failures, appliedAnyway, miscounted, stall, election, outage, addedStall}, plot: failures,
 		targets: []target{own(failures, 0), own(miscounted, 0), own(addedStall, 250)},
@@ -158,11 +159,11 @@ func (t trial) freshCounters(ctx context.Context) (*mongo.Collection, error) {
 	if err := sleep(ctx, time.Second); err != nil {
 		return nil, err
 	}
-	uri := set.URI()
+	uri, retries := set.URI(), t.contender.name == retryingDirect.name
 	if t.front.pid != 0 {
 		uri = "mongodb://" + t.front.address + "/?directConnection=true"
 	}
-	client, err := mongo.Connect(options.Client().ApplyURI(uri).SetRetryWrites(false).SetRetryReads(false))
+	client, err := mongo.Connect(options.Client().ApplyURI(uri).SetRetryWrites(retries).SetRetryReads(retries))
 	if err != nil {
 		return nil, err
 	}

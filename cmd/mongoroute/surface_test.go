@@ -85,6 +85,7 @@ func metricSeries() []string {
 	c.Replays, c.Unprotected = make([]status.Count, 1), make([]status.Count, 1)
 	c.Rules, c.ByApplication, c.ByUser = make([]status.Rule, 1), make([]status.Total, 1), make([]status.Total, 1)
 	reply := httptest.NewRecorder()
+	c.Comparison, c.Legacy = new(status.Comparison), map[string]uint64{"OP_QUERY": 0}
 	metrics.Handler(func() *status.Snapshot {
 		return &status.Snapshot{Clusters: []status.Cluster{c}, Peers: make([]status.Peer, 1), Certificates: []status.Certificate{{Listener: "(none)"}}}
 	}, nil).

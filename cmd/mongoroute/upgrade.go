@@ -22,7 +22,7 @@ func newCompareCommand() *cobra.Command {
 		Use:   "compare",
 		Short: "List the queries that differ, fail or are slower on another cluster",
 		Long: "Compare lists query shapes, the worst first, since compare was set in the config.\n" +
-			"It exits with 1 if any has differed or failed, or if nothing can be compared.",
+			"It exits with 1 if any has differed or failed, or if nothing has been checked or can be.",
 		Example: "  mongoroute compare --json",
 	}, "/api/compare", func(ctx context.Context, client *admin.Client, timeout time.Duration, r *report) ([]byte, error) {
 		found, data, err := client.Compare(ctx, cluster, timeout)
@@ -50,6 +50,8 @@ func verdictOn(c *status.Comparison) error {
 		return finding{fmt.Errorf("queries of cluster %s differ or fail on the other cluster", c.Cluster)}
 	case c.Problem != "":
 		return finding{fmt.Errorf("cluster %s cannot be compared now: %s", c.Cluster, printable(c.Problem))}
+	case c.Same == 0:
+		return finding{fmt.Errorf("no query of cluster %s has been checked yet", c.Cluster)}
 	}
 	return nil
 }

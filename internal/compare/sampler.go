@@ -29,6 +29,9 @@ type sampled struct {
 
 // Covers reports whether a request is of a kind that is compared.
 func Covers(r *command.Request) bool {
+	if string(r.DB) == "admin" {
+		return false
+	}
 	switch r.Info.Name {
 	case "find", "aggregate", "count", "distinct":
 		return r.Kind == command.Read && !r.Tailable && !r.AboutMember() && r.OnOwnCollection()

@@ -193,7 +193,7 @@ func (s *statistics) end() {
 func (s *statistics) countOperation() {
 	r, counters := s.r, &s.r.router.counters
 	switch kind := r.cmd.Kind; {
-	case s.outcome == status.Cancelled && s.waitsByDesign():
+	case r.cancelled == byOperator || s.outcome == status.Cancelled && s.waitsByDesign():
 	case kind == command.Write || kind == command.Output || kind == command.Commit:
 		counters.Writes.Count(s.outcome)
 	case kind == command.GetMore || r.cmd.Info.HasQuery:

@@ -82,16 +82,16 @@ func followUpgrade(t *testing.T, old, next *mongotest.ReplicaSet) {
 	find := func(q *mgo.Query) func() { return func() { must(t, q.All(new([]legacyM))) } }
 	pipe := func(stages ...legacyM) func() { return func() { must(t, c.Pipe(stages).All(new([]legacyM))) } }
 	queries := map[string]func(){
-		"spouse":    find(c.Find(legacyM{"spouse": nil})),
-		"$where":    find(c.Find(legacyM{"$where": mgobson.JavaScript{Code: "this._id < 3 && uneval(this.city)"}})),
-		"{name: ?}": find(c.Find(legacyM{"name": "SECRET5"})),
-		"{city: ?}": find(c.Find(legacyM{"city": 1}).Batch(10)),
-		"$gt":       find(c.Find(legacyM{"city": legacyM{"$gt": 0}}).Limit(3)),
-		"sort":      find(c.Find(nil).Sort("city").Limit(20)),
-		"$sample":   pipe(legacyM{"$sample": legacyM{"size": 5}}),
-		"$addToSet": pipe(legacyM{"$group": legacyM{"_id": "$city", "ids": legacyM{"$addToSet": "$_id"}, "first": legacyM{"$first": "$name"}}}),
-		"count":     func() { legacyMgoCount(t, c.Find(legacyM{"at": 3})) },
-		"distinct":  func() { must(t, c.Find(nil).Distinct("city", new([]int))) },
+		"spouse":           find(c.Find(legacyM{"spouse": nil})),
+		"$where":           find(c.Find(legacyM{"$where": mgobson.JavaScript{Code: "this._id < 3 && uneval(this.city)"}})),
+		"filter {name: ?}": find(c.Find(legacyM{"name": "SECRET5"})),
+		"filter {city: ?}": find(c.Find(legacyM{"city": 1}).Batch(10)),
+		"$gt":              find(c.Find(legacyM{"city": legacyM{"$gt": 0}}).Limit(3)),
+		"sort":             find(c.Find(nil).Sort("city").Limit(20)),
+		"$sample":          pipe(legacyM{"$sample": legacyM{"size": 5}}),
+		"$addToSet":        pipe(legacyM{"$group": legacyM{"_id": "$city", "ids": legacyM{"$addToSet": "$_id"}, "first": legacyM{"$first": "$name"}}}),
+		"count":            func() { legacyMgoCount(t, c.Find(legacyM{"at": 3})) },
+		"distinct":         func() { must(t, c.Find(nil).Distinct("city", new([]int))) },
 		"update": func() {
 			must(t, c.Update(legacyM{"name": legacyM{"$eq": "SECRET1"}}, legacyM{"$set": legacyM{"city": 1}}))
 		},
@@ -113,7 +113,7 @@ func followUpgrade(t *testing.T, old, next *mongotest.ReplicaSet) {
 	equal(t, "the removed function fails", rows["$where"].Failed > 0 && len(rows["$where"].Codes) == 1, true)
 	for words, row := range rows {
 		equal(t, words+" differs or fails", row.Different+row.Failed > 0, words == "spouse" || words == "$where")
-		equal(t, words+" has lost its index", row.LostIndex, words == "{name: ?}" || words == "update")
+		equal(t, words+" has lost its index", row.LostIndex, words == "filter {name: ?}" || words == "update")
 		equal(t, words+" was not checked", row.NotChecked, 0)
 	}
 	printed := a.begin("compare")
@@ -136,7 +136,7 @@ func followUpgrade(t *testing.T, old, next *mongotest.ReplicaSet) {
 	a.options.cluster = ""
 	a.reload()
 	a.compareWith(next.URI())
-	for _, words := range []string{"spouse", "{name: ?}"} {
+	for _, words := range []string{"spouse", "filter {name: ?}"} {
 		row := a.awaitCompared(words, queries[words])
 		equal(t, words+" is mended", row.Same > 0 && !row.LostIndex, true)
 	}

@@ -42,6 +42,8 @@ func example() *status.Snapshot {
 	counters.Replays.Add("cursor", "replayed", 81)
 	counters.Unprotected.Add("write", "too_slow", 82)
 	c.ReplayBytes = 83
+	counters.Reads, counters.Writes, counters.Merged[0] = status.Operations{OK: 91}, status.Operations{Errors: 92, GaveUp: 93}, status.Merged{Requests: 94, Commands: 95}
+	c.UnplannedFailovers, c.Legacy, c.Comparison = 1, map[string]uint64{"eval": 96}, &status.Comparison{Compared: status.Compared{NotChecked: 97}, Dropped: 98}
 	counters.Fill(&c)
 	return &status.Snapshot{Version: "v1", Draining: true, BufferedBytes: 41, DroppedLogLines: 42,
 		LastReload: new(status.Reload), Certificates: []status.Certificate{{Cluster: "main", Expires: time.Unix(71, 0)}},
@@ -85,6 +87,15 @@ stalled_requests 19
 replays_total{kind="cursor",result="replayed"} 81
 replay_unprotected_total{kind="write",reason="too_slow"} 82
 replay_bytes 83
+operations_total{kind="read",outcome="ok"} 91
+operations_total{kind="write",outcome="error"} 92
+operations_total{kind="write",outcome="gave_up"} 93
+merged_requests_total{kind="read"} 94
+merged_commands_total{kind="read"} 95
+unplanned_failovers_total 1
+legacy_requests_total{feature="eval"} 96
+compared_requests_total{result="not_checked"} 97
+compared_requests_total{result="dropped"} 98
 rule_matches_total{rule="r"} 51
 rule_refused_total{rule="r"} 52
 rule_waiting_requests{rule="r"} 53

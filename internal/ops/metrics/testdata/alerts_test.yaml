@@ -18,6 +18,10 @@ tests:
       - {series: 'mongoroute_requests_refused_total{instance="ill", reason="hold_timeout"}', values: 0+20x30}
       - {series: 'mongoroute_member_up{instance="well"}', values: 1+0x30}
       - {series: 'mongoroute_member_up{instance="ill"}', values: 0+0x30}
+      - {series: 'mongoroute_peer_up{instance="well"}', values: 1+0x18 0 1+0x10}
+      - {series: 'mongoroute_peer_up{instance="ill"}', values: 0+0x30}
+      - {series: 'mongoroute_peer_differs{instance="well"}', values: 0+0x18 1 1 0+0x9}
+      - {series: 'mongoroute_peer_differs{instance="ill"}', values: 1+0x30}
       - {series: 'mongoroute_member_lag_seconds{instance="well"}', values: 10+0x30}
       - {series: 'mongoroute_member_lag_seconds{instance="ill"}', values: 90+0x30}
       # The well one has had three, which an extrapolation would make more, then a restart, and many planned ones.
@@ -70,3 +74,5 @@ tests:
           - {labels: '{alertname="MongorouteNearFileLimit", instance="ill"}', value: 1}
           - {labels: '{alertname="MongorouteMostOperationsFailing", instance="ill"}', value: 1}
           - {labels: '{alertname="MongorouteSomeOperationsFailing", instance="ill"}', value: 1}
+          - {labels: '{alertname="MongoroutePeerDown", instance="ill"}', value: 1}
+          - {labels: '{alertname="MongoroutePeersDiffer", instance="ill"}', value: 1}
