@@ -11,6 +11,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/compare"
 	"github.com/mongoroute/mongoroute/internal/config"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
+	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 )
 
 // This file connects a comparison with another cluster to this one.
@@ -33,7 +34,8 @@ var errMoved = errors.New("the server is no longer the cluster's")
 // Runner returns what sends a comparison's commands to a member, as a user.
 func (c *Cluster) Runner(loop int, as *User, m *Member) compare.Runner {
 	return func(ctx context.Context, body []byte) ([]byte, time.Duration, error) {
-		if v := c.View(); v.Paused() || as.Revoked() || !slices.Contains(v.Members, m) {
+		tidies := bsonwalk.Lookup(body, "killCursors").Present()
+		if v := c.View(); v.Paused() && !tidies || as.Revoked() || !slices.Contains(v.Members, m) {
 			return nil, 0, errMoved
 		}
 		replies, began := make(chan []byte, 1), time.Now()

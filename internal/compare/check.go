@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/mongoroute/mongoroute/internal/awake"
 	"github.com/mongoroute/mongoroute/internal/panics"
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 )
@@ -58,8 +57,12 @@ func (k *check) begin(ctx context.Context, conn *connection) (again bool) {
 	first := q.resultOf(k.Sample)
 	k.Message, k.Reply = nil, nil
 	other, ok := k.onOther(ctx, q, conn, nil)
-	if ok && first == nil {
+	switch {
+	case first != nil:
+	case ok:
 		first, ok = k.onFirst(ctx, q, nil)
+	case k.outcome.failed != 0: // the client has seen only a part, and the rest may fail on both
+		k.onFirst(ctx, q, nil)
 	}
 	if k.outcome.notChecked == tooSlow {
 		k.outcome.firstTook, k.outcome.otherTook, k.outcome.timed = k.Took, other.took, true
@@ -77,7 +80,7 @@ func (k *check) begin(ctx context.Context, conn *connection) (again bool) {
 		k.outcome.unstable = true
 	case first.partial && other.partial:
 		k.outcome.notChecked = tooLarge
-	case !c.suspects.admit(k):
+	case !c.suspects.admit(ctx, k):
 		k.outcome.dropped = true
 	default:
 		k.query, k.first, k.other = q.withoutTies(), first, other
@@ -92,7 +95,7 @@ func (k *check) lookAgain(ctx context.Context, conn *connection) (again bool) {
 	other, ok := k.onOther(ctx, q, conn, k.first)
 	if !ok {
 		if o.failed != 0 { // the client's own form of the query has run there
-			o.failed, o.notChecked = 0, inAnyOrder
+			o.notChecked = inAnyOrder
 		}
 		return false
 	}
@@ -108,7 +111,7 @@ func (k *check) lookAgain(ctx context.Context, conn *connection) (again bool) {
 		return true
 	case !q.steady(k.first, first) || !q.steady(k.other, other):
 		o.unstable = true
-	case q.arbitrary && first.count == other.count:
+	case q.arbitrary && first.count == other.count || q.tied && sameSet(first, other):
 		o.notChecked = inAnyOrder
 	default:
 		o.difference = q.describe(first, other)
@@ -117,31 +120,44 @@ func (k *check) lookAgain(ctx context.Context, conn *connection) (again bool) {
 }
 
 func (k *check) onOther(ctx context.Context, q *query, conn *connection, unlike *result) (r *result, ok bool) {
-	ctx, cancel := awake.WithTimeout(ctx, timeLimit+time.Second)
-	defer cancel()
 	r, err := q.fetch(ctx, conn.run, unlike)
 	k.outcome.blameOther(err)
 	return r, err == nil
 }
 
 func (k *check) onFirst(ctx context.Context, q *query, unlike *result) (r *result, ok bool) {
-	var err error
-	looked := k.comparison.looks.take(ctx, k.Rare || k.query != nil, func(ctx context.Context) { r, err = q.fetch(ctx, k.First, unlike) })
-	k.outcome.dropped = !looked
-	if err != nil {
-		k.outcome.notChecked = noSecondLook
-	}
-	return r, looked && err == nil
+	ok = k.look(ctx, func() (err error) {
+		r, err = q.fetch(ctx, k.First, unlike)
+		return err
+	})
+	return r, ok
+}
+
+// look asks the first cluster for something without which the sample has no outcome.
+func (k *check) look(ctx context.Context, ask func() error) (ok bool) {
+	k.outcome.dropped = !k.comparison.looks.take(ctx, k.Rare || k.query != nil, func() {
+		ok = ask() == nil
+		if !ok {
+			k.outcome.notChecked = noSecondLook
+		}
+	})
+	return ok
 }
 
 // explain is all that a write gets.
 func (k *check) explain(ctx context.Context, q *query, conn *connection) {
 	scans, exists, err := q.plan(ctx, conn.run)
 	k.outcome.blameOther(err)
-	if err == nil && !exists {
+	switch {
+	case k.outcome.failed != 0: // an unacknowledged write may have failed on both
+		k.look(ctx, func() error {
+			_, _, err := q.plan(ctx, k.First)
+			return err
+		})
+	case err != nil:
+	case !exists:
 		k.outcome.notChecked = noCollection
-	}
-	if err == nil && exists && k.comparison.table.planIsDue(k.Shape.ID) {
+	case k.comparison.table.planIsDue(k.Shape.ID):
 		k.judgePlan(ctx, q, scans)
 	}
 }
@@ -158,7 +174,7 @@ func (k *check) judgePlan(ctx context.Context, q *query, otherScans bool) {
 		k.outcome.lostIndex = new(false)
 		return
 	}
-	k.comparison.looks.take(ctx, k.Rare, func(ctx context.Context) {
+	k.comparison.looks.take(ctx, k.Rare, func() {
 		if scans, exists, err := q.plan(ctx, k.First); err == nil && exists {
 			k.outcome.lostIndex = new(!scans)
 		}
@@ -167,7 +183,7 @@ func (k *check) judgePlan(ctx context.Context, q *query, otherScans bool) {
 
 // plan explains the query only on a collection that exists, since a mongos would create its database.
 func (q *query) plan(ctx context.Context, run Runner) (scans, exists bool, _ error) {
-	ctx, cancel := awake.WithTimeout(ctx, timeLimit+time.Second)
+	ctx, cancel := withTimeLimit(ctx)
 	defer cancel()
 	reply, _, err := ask(ctx, run, q.listCollection())
 	if err != nil || !reply.HasDocuments() {

@@ -62,7 +62,8 @@ func Start(ctx context.Context, cluster string, options *uri.Options, log *zap.L
 	c := &Comparison{other: &other{options: options}, rare: make(chan *Sample, maxQueued), common: make(chan *Sample, maxQueued)}
 	c.ctx, c.cancel = context.WithCancel(ctx)
 	c.table.cluster, c.table.began = cluster, time.Now()
-	c.looks.turn, c.suspects.due = make(chan struct{}, 1), make(chan *check, maxSuspects)
+	c.looks.turn = make(places, 1)
+	c.suspects = suspects{room: make(places, maxSuspects), due: make(chan *check, maxSuspects), byShape: map[string]int{}}
 	go c.other.watch(c.ctx)
 	for range workers {
 		go c.work(log, c.next)

@@ -1,7 +1,9 @@
 package compare
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -44,9 +46,8 @@ func TestOnlyQueriesOnAnApplicationsCollectionsAreCovered(t *testing.T) {
 		`"aggregate": "c", "pipeline": [{"$out": "x"}]`: false, `"aggregate": "c", "pipeline": [{"$match": {}}, {"$merge": "x"}]`: false,
 		`"aggregate": "c", "pipeline": [{"$changeStream": {}}]`: false, `"aggregate": "c", "pipeline": [{"$indexStats": {}}]`: false,
 	} {
-		var r command.Request
-		if err := r.Parse(sampleOf(t, fields).Message); err != nil || Covers(&r) != want {
-			t.Errorf("%s: covered: %v, %v", fields, !want, err)
+		if Covers(requestOf(t, fields)) != want {
+			t.Errorf("%s: covered: %v", fields, !want)
 		}
 	}
 }
@@ -90,19 +91,77 @@ func TestResultsAreTheSameUpToWhatAServerMayVary(t *testing.T) {
 }
 
 func TestTiesAreBrokenByIDWhereThatGivesOneResult(t *testing.T) {
-	for _, test := range []struct {
-		query, has        string
-		sorted, arbitrary bool
-	}{
-		{`"find": "c", "sort": {"a": -1}`, `"sort":{"a":-1,"_id":1}`, true, false},
-		{`"find": "c", "limit": 1`, `"sort":{"_id":1}`, false, false},
-		{`"aggregate": "c", "pipeline": [{"$limit": 2}]`, `[{"$sort":{"_id":1}},{"$limit":2}]`, false, false},
-		{`"aggregate": "c", "pipeline": [{"$group": {"_id": "$a"}}, {"$sort": {"n": 1}}, {"$limit": 2}]`, `{"$sort":{"n":1,"_id":1}}`, true, false},
-		{`"aggregate": "c", "pipeline": [{"$unwind": "$a"}, {"$sort": {"n": 1}}, {"$limit": 2}]`, `{"$sort":{"n":1,"_id":1}}`, false, true},
+	pipeline := func(stages string) string { return `"aggregate": "c", "pipeline": [` + stages + `]` }
+	for _, test := range []struct{ query, has, is string }{
+		{`"find": "c", "sort": {"a": -1}`, `"sort":{"a":-1,"_id":1}`, "sorted"},
+		{`"find": "c", "limit": 1`, `"sort":{"_id":1}`, ""},
+		{`"find": "c", "sort": {"$natural": -1}, "limit": 1`, `"sort":{"$natural":-1}`, "sorted tied arbitrary"},
+		{`"find": "c", "filter": {"p": {"$near": [0, 0]}}, "limit": 1`, `"limit":1,"batchSize"`, "sorted tied arbitrary"},
+		{`"distinct": "c", "key": "a", "collation": {}`, `"key":"a"`, "arbitrary"},
+		{pipeline(`{"$limit": 2}`), `[{"$sort":{"_id":1}},{"$limit":2}]`, ""},
+		{pipeline(`{"$group": {"_id": "$a"}}, {"$sort": {"n": 1}}, {"$limit": 2}`), `{"$sort":{"n":1,"_id":1}}`, "sorted"},
+		{pipeline(`{"$unwind": "$a"}, {"$sort": {"n": 1}}, {"$limit": 2}`), `{"$sort":{"n":1,"_id":1}}`, "sorted tied arbitrary"},
+		{pipeline(`{"$project": {"_id": 0}}, {"$sort": {"n": 1}}`), `{"$sort":{"n":1,"_id":1}}`, "sorted tied"},
+		{pipeline(`{"$sortByCount": "$a"}, {"$limit": 1}`), `{"$sort":{"count":-1,"_id":1}},{"$limit":1}`, "sorted"},
+		{pipeline(`{"$geoNear": {}}, {"$limit": 1}`), `[{"$geoNear":{}},{"$limit":1}]`, "sorted tied arbitrary"},
+		{pipeline(`{"$group": {"l": {"$push": "$a"}}}`), `[{"$group"`, ""},
+		{pipeline(`{"$group": {"l": {"$push": "$a"}}}, {"$set": {"l": {"$slice": []}}}`), `[{"$sort":{"_id":1}},{"$group"`, ""},
+		{pipeline(`{"$group": {"l": {"$addToSet": "$a"}}}, {"$set": {"l": {"$slice": []}}}`), `[{"$group"`, "arbitrary"},
+		{pipeline(`{"$bucket": {"output": {"a": {"$first": "$a"}}}}`), `[{"$sort":{"_id":1}},{"$bucket"`, ""},
+		{pipeline(`{"$group": {"a": {"$top": {}}}}`), `[{"$group"`, "arbitrary"},
 	} {
-		q := newQuery(sampleOf(t, test.query)).withoutTies()
-		if !strings.Contains(plain(q.read()), test.has) || q.sorted != test.sorted || q.arbitrary != test.arbitrary {
-			t.Errorf("%s becomes %s, with %+v", test.query, plain(q.read()), q.rules)
+		q, is := newQuery(sampleOf(t, test.query)).withoutTies(), ""
+		for i, set := range []bool{q.sorted, q.sorted && q.tied, q.arbitrary} {
+			if set {
+				is += []string{"sorted ", "tied ", "arbitrary "}[i]
+			}
+		}
+		if !strings.Contains(plain(q.read()), test.has) || strings.TrimSpace(is) != test.is {
+			t.Errorf("%s becomes %s, which is %q", test.query, plain(q.read()), is)
+		}
+	}
+}
+
+func TestANameThatWasMadeFromAValueIsHidden(t *testing.T) {
+	q := newQuery(sampleOf(t, `"aggregate": "c", "pipeline": [{"$project": {"m": {"$arrayToObject": "$pairs"}}}]`))
+	got := q.describe(resultFor(t, q, `{"m": {"SECRET": 1}}`), resultFor(t, q, `{"m": {"SECRET": null}}`))
+	if want := "[{m.* 32-bit integer null}]"; fmt.Sprint(got.Fields) != want {
+		t.Errorf("got %v", got.Fields)
+	}
+}
+
+func TestAFetchThatIsStoppedKillsItsCursor(t *testing.T) {
+	ctx, stop := context.WithCancel(t.Context())
+	var sent []string
+	run := func(ctx context.Context, body []byte) ([]byte, time.Duration, error) {
+		stop()
+		sent = append(sent, bson.Raw(body).Index(0).Key())
+		return parse(t, `{"cursor": {"id": {"$numberLong": "7"}, "ns": "d.c", "firstBatch": []}, "ok": 1}`), 0, ctx.Err()
+	}
+	if _, err := newQuery(sampleOf(t, `"find": "c"`)).fetch(ctx, run, nil); err == nil || fmt.Sprint(sent) != "[find killCursors]" {
+		t.Errorf("it has sent %v, and returned %v", sent, err)
+	}
+}
+
+func requestOf(t *testing.T, fields string) *command.Request {
+	r := new(command.Request)
+	if err := r.Parse(sampleOf(t, fields).Message); err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+func TestAValueOfAnotherTypeMakesARequestRare(t *testing.T) {
+	for _, form := range []string{`"find": "c", "filter": {"a": %s, "b": %s}`, `"delete": "c", "deletes": [{"q": {"a": {"$in": [1, %s]}, "b": %s}}]`} {
+		var s Sampler
+		c, got := new(Comparison), ""
+		for i, values := range append(slices.Repeat([][]any{{"1", "2"}}, rareCount), []any{"3", "4"}, []any{"null", "4"}, []any{"3", "null"}, []any{"null", "5"}) {
+			if _, rare := s.Takes(c, requestOf(t, fmt.Sprintf(form, values...)), "id", 0, 0); i >= rareCount {
+				got += fmt.Sprint(rare, " ")
+			}
+		}
+		if got != "false true true false " {
+			t.Errorf("%s: rare: %s", form, got)
 		}
 	}
 }
@@ -117,13 +176,13 @@ func TestADifferenceHasPathsAndTypesAndNoValue(t *testing.T) {
 
 func TestARareShapeIsAlwaysTakenAndACommonOneAtItsShare(t *testing.T) {
 	var s Sampler
-	c, taken := new(Comparison), 0
+	c, r, taken := new(Comparison), requestOf(t, `"find": "c"`), 0
 	for i := range 10_000 {
-		if takes, _ := s.Takes(c, "common", 0.1, time.Duration(i)*50*time.Millisecond); takes {
+		if takes, _ := s.Takes(c, r, "common", 0.1, time.Duration(i)*50*time.Millisecond); takes {
 			taken++
 		}
 	}
-	if takes, rare := s.Takes(c, "nightly", 0, 500*time.Second); !takes || !rare || taken < 800 || taken > 1200 {
+	if takes, rare := s.Takes(c, r, "nightly", 0, 500*time.Second); !takes || !rare || taken < 800 || taken > 1200 {
 		t.Errorf("%d common ones were taken; the rare one: %v", taken, takes)
 	}
 }

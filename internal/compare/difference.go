@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
-
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 )
@@ -13,14 +11,14 @@ import (
 const maxFields, maxPath = 10, 200
 
 // describe says how two results differ, with no value of theirs. Each has kept documents that the other lacks.
-func (u rules) describe(first, other *result) *status.Difference {
+func (q *query) describe(first, other *result) *status.Difference {
 	d := &status.Difference{FirstDocuments: first.count, OtherDocuments: other.count, Fields: []status.DifferingField{}, Order: sameSet(first, other)}
 	others := slices.Clone(other.kept)
 	for _, document := range first.kept {
 		id := bsonwalk.Lookup(document, "_id")
-		i := slices.IndexFunc(others, func(o []byte) bool { return u.hash(bsonwalk.Lookup(o, "_id")) == u.hash(id) })
+		i := slices.IndexFunc(others, func(o []byte) bool { return q.hash(bsonwalk.Lookup(o, "_id")) == q.hash(id) })
 		if i >= 0 {
-			u.addFields(d, "", document, others[i])
+			q.addFields(d, "", document, others[i])
 			others = slices.Delete(others, i, i+1)
 		}
 	}
@@ -28,28 +26,36 @@ func (u rules) describe(first, other *result) *status.Difference {
 }
 
 // addFields adds the paths at which two documents differ.
-func (u rules) addFields(d *status.Difference, prefix string, first, other []byte) {
+func (q *query) addFields(d *status.Difference, prefix string, first, other []byte) {
 	for w := bsonwalk.Fields(first); w.Next(); {
-		if u.hash(w.Value) != u.hash(bsonwalk.Lookup(other, string(w.Key))) {
-			u.addField(d, prefix+string(w.Key), w.Value, bsonwalk.Lookup(other, string(w.Key)))
+		if q.hash(w.Value) != q.hash(bsonwalk.Lookup(other, string(w.Key))) {
+			q.addField(d, prefix+q.shown(w.Key), w.Value, bsonwalk.Lookup(other, string(w.Key)))
 		}
 	}
 	for w := bsonwalk.Fields(other); w.Next(); {
 		if !bsonwalk.Lookup(first, string(w.Key)).Present() {
-			u.addField(d, prefix+string(w.Key), bsonwalk.Value{}, w.Value)
+			q.addField(d, prefix+q.shown(w.Key), bsonwalk.Value{}, w.Value)
 		}
 	}
 }
 
-func (u rules) addField(d *status.Difference, path string, first, other bsonwalk.Value) {
+func (q *query) addField(d *status.Difference, path string, first, other bsonwalk.Value) {
 	field := status.DifferingField{Path: strings.ToValidUTF8(path[:min(len(path), maxPath)], "?"), First: typeOf(first), Other: typeOf(other)}
 	switch {
 	case len(d.Fields) == maxFields || slices.Contains(d.Fields, field):
-	case first.Type == other.Type && first.Type == bsoncore.TypeEmbeddedDocument:
-		u.addFields(d, path+".", first.Data, other.Data)
+	case first.Document() != nil && other.Document() != nil:
+		q.addFields(d, path+".", first.Data, other.Data)
 	default:
 		d.Fields = append(d.Fields, field)
 	}
+}
+
+// shown hides a field's name if the query may have made it from a value.
+func (q *query) shown(name []byte) string {
+	if d := q.document(); mentions(d, "$arrayToObject", "$setField", "$function", "$accumulator") && !mentions(d, string(name)) {
+		return "*"
+	}
+	return string(name)
 }
 
 func typeOf(v bsonwalk.Value) string {

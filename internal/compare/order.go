@@ -13,11 +13,23 @@ import (
 // This file deals with order. A server may return equal keys in any order, and pick any documents for a limit. So a
 // query whose results differ is looked at again with its ties broken by _id, and only then does a difference count.
 
+// makeOrder are the stages that sort.
+var makeOrder = strings.Fields("$sort $sortByCount $geoNear $search $vectorSearch")
+
 // keepOrder are the stages that pass documents on in the order in which they came.
 var keepOrder = strings.Fields("$match $limit $skip $project $addFields $set $unset $lookup $graphLookup $redact $unwind $replaceRoot $replaceWith")
 
 // keepIDs are those after which no two documents have the same _id, if none had before and the stage does not name it.
 var keepIDs = strings.Fields("$match $sort $limit $skip $project $addFields $set $lookup $graphLookup $redact")
+
+var (
+	// takeByArrival are the accumulators whose value depends on the order of their input.
+	takeByArrival = strings.Fields("$first $last $firstN $lastN $mergeObjects $accumulator")
+	// takeByPlace are the expressions whose value depends on the order of an array.
+	takeByPlace = strings.Fields("$slice $arrayElemAt $first $last $firstN $lastN $reduce $indexOfArray $zip")
+	// keepTies are the operators that choose by an order of their own, or inside a stage, where no key is added.
+	keepTies = strings.Fields("$limit $skip $top $topN $bottom $bottomN $documentNumber $shift")
+)
 
 func stageOf(stage []byte) bsonwalk.Walker {
 	w := bsonwalk.Fields(stage)
@@ -29,20 +41,24 @@ func hasFields(document []byte) bool { return len(document) > bsoncore.EmptyDocu
 
 func (q *query) sorts() (sorted bool) {
 	if q.name == "find" {
-		return hasFields(q.get("sort").Document())
+		return hasFields(q.get("sort").Document()) || q.byDistance()
 	}
 	for stages := bsonwalk.Fields(q.get("pipeline").Array()); stages.Next(); {
 		stage := stageOf(stages.Document())
-		sorted = stage.Is("$sort") || sorted && slices.ContainsFunc(keepOrder, stage.Is)
+		sorted = slices.ContainsFunc(makeOrder, stage.Is) || sorted && slices.ContainsFunc(keepOrder, stage.Is)
 	}
 	return sorted
+}
+
+func (q *query) byDistance() bool {
+	return !hasFields(q.get("sort").Document()) && mentions(q.get("filter").Document(), "$near", "$nearSphere", "$geoNear")
 }
 
 // byID returns an order with _id as its last key.
 func byID(order []byte) []byte {
 	id := bsoncore.AppendInt32Element(nil, "_id", 1)
 	switch {
-	case !hasFields(order) || bsonwalk.Lookup(order, "$natural").Present(): // which a copy of the data need not keep
+	case !hasFields(order):
 		return bsoncore.BuildDocument(nil, id)
 	case bsonwalk.Lookup(order, "_id").Present():
 		return order
@@ -63,41 +79,68 @@ func (q *query) with(key string, element []byte) *query {
 }
 
 // withoutTies returns the query in a form that has one right result, as far as that can be done.
+// It only ever adds a last key to an order, so that the documents are among those which the client could have got.
 func (q *query) withoutTies() *query {
+	next, order, picks := *q, q.get("sort").Document(), q.get("limit").True() || q.get("skip").True()
 	switch {
 	case q.name == "aggregate":
 		return q.pipelineWithoutTies()
-	case q.name == "find" && (q.sorted || q.get("limit").True() || q.get("skip").True()):
-		return q.with("sort", bsoncore.AppendDocumentElement(nil, "sort", byID(q.get("sort").Document())))
+	case q.name == "distinct":
+		next.arbitrary = q.get("collation").Present() // any of the strings that it takes for equal may stand for them
+	case q.name != "find":
+	case q.byDistance() || bsonwalk.Lookup(order, "$natural").Present(): // these orders take no further key
+		next.tied, next.arbitrary = true, picks
+	case q.sorted || picks:
+		return q.with("sort", bsoncore.AppendDocumentElement(nil, "sort", byID(order)))
 	}
-	return q
+	return &next
 }
 
 func (q *query) pipelineWithoutTies() *query {
 	var stages [][]byte
+	distinctIDs, sorted, total, arbitrary := true, false, false, false
 	sortBy := func(order []byte) {
 		stages = append(stages, bsoncore.NewDocumentBuilder().AppendDocument("$sort", byID(order)).Build())
+		sorted, total = true, distinctIDs
 	}
-	distinctIDs, sorted, total, arbitrary := true, false, false, false
-	for each := bsonwalk.Fields(q.get("pipeline").Array()); each.Next(); {
+	pipeline := q.get("pipeline").Array()
+	readsPlaces := mentions(pipeline, takeByPlace...)
+	for each := bsonwalk.Fields(pipeline); each.Next(); {
 		stage := stageOf(each.Document())
-		picks := stage.Is("$limit") || stage.Is("$skip") || stage.Is("$group") && mentions(stage.Document(), "$first", "$last", "$firstN", "$lastN", "$mergeObjects")
+		groups := stage.Is("$group") || stage.Is("$bucket") || stage.Is("$bucketAuto")
+		picks := stage.Is("$limit") || stage.Is("$skip") ||
+			groups && (mentions(stage.Document(), takeByArrival...) || readsPlaces && mentions(stage.Document(), "$push"))
 		if picks && !sorted {
 			sortBy(nil)
-			sorted, total = true, distinctIDs
 		}
-		arbitrary = arbitrary || picks && !total || mentions(stage.Document(), "$limit", "$skip")
+		arbitrary = arbitrary || picks && !total || mentions(stage.Document(), keepTies...)
 		if stage.Is("$sort") {
 			sortBy(stage.Document())
-			sorted, total = true, distinctIDs
 			continue
 		}
 		stages = append(stages, each.Document())
 		sorted = sorted && slices.ContainsFunc(keepOrder, stage.Is)
-		distinctIDs = stage.Is("$group") || stage.Is("$sortByCount") ||
+		distinctIDs = groups || stage.Is("$sortByCount") ||
 			distinctIDs && slices.ContainsFunc(keepIDs, stage.Is) && (stage.Is("$match") || !bsonwalk.Lookup(stage.Document(), "_id").Present())
+		if stage.Is("$sortByCount") {
+			sortBy(bsoncore.NewDocumentBuilder().AppendInt32("count", -1).Build())
+		} else if slices.ContainsFunc(makeOrder, stage.Is) {
+			sorted, total = true, false
+		}
 	}
 	next := q.with("pipeline", appendArray(nil, "pipeline", stages...))
-	next.sorted, next.arbitrary = q.sorted && total, arbitrary
+	next.tied, next.arbitrary = !total, arbitrary || picksFromSet(pipeline)
 	return next
+}
+
+// picksFromSet reports whether a stage reads by place after one that has made a set, whose order nothing fixes.
+func picksFromSet(pipeline []byte) bool {
+	set := false
+	for each := bsonwalk.Fields(pipeline); each.Next(); {
+		if set && mentions(each.Document(), takeByPlace...) {
+			return true
+		}
+		set = set || mentions(each.Document(), "$addToSet", "$setUnion", "$setIntersection", "$setDifference")
+	}
+	return false
 }

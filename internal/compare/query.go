@@ -25,9 +25,11 @@ type query struct {
 type rules struct {
 	sorted      bool // the order of its documents counts
 	random      bool // it may differ at every run
+	tied        bool // that order leaves ties
 	arbitrary   bool // it picks documents by an order that leaves ties
 	looseArrays bool // it makes arrays in no given order
 	sums        bool // it may add doubles up in any order
+	anyNumber   bool // of equal numbers with several types, it returns any one
 }
 
 var clientFields = strings.Fields(`$db lsid txnNumber autocommit startTransaction $clusterTime $readPreference readConcern writeConcern
@@ -57,7 +59,7 @@ func newQuery(s *Sample) *query {
 	q.whole = func(documents int) bool {
 		return !inTransaction && (!singleBatch || int64(documents) == limit || limit == 1)
 	}
-	q.sorted, q.sums = q.sorts(), q.name == "aggregate"
+	q.sorted, q.sums, q.anyNumber = q.sorts(), q.name == "aggregate", q.name == "distinct"
 	q.random = mentions(q.document(), "$sample", "$sampleRate", "$rand")
 	q.looseArrays = mentions(q.document(), "$addToSet", "$push", "$setUnion", "$setIntersection", "$setDifference", "$lookup", "$graphLookup", "$facet")
 	return q

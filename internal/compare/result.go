@@ -5,11 +5,13 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/maphash"
+	"math"
 	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"github.com/mongoroute/mongoroute/internal/awake"
 	"github.com/mongoroute/mongoroute/internal/protocol/bsonwalk"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 )
@@ -54,7 +56,8 @@ func ask(ctx context.Context, run Runner, body []byte) (*command.Reply, time.Dur
 	return reply, took, nil
 }
 
-// fetch runs a query to its end, or to a bound. unlike may be nil.
+// fetch runs a query to its end, or to a bound, and leaves no cursor. unlike may be nil.
+// The end of ctx stops it only between two batches, since a reply that is given up may name a cursor.
 func (q *query) fetch(ctx context.Context, run Runner, unlike *result) (*result, error) {
 	r := new(result)
 	if unlike != nil {
@@ -63,26 +66,41 @@ func (q *query) fetch(ctx context.Context, run Runner, unlike *result) (*result,
 			r.unlike[hash] = true
 		}
 	}
-	for body := q.read(); ; {
-		reply, took, err := ask(ctx, run, body)
+	limited, cancel := withTimeLimit(context.WithoutCancel(ctx))
+	defer cancel()
+	var kill []byte
+	defer func() {
+		r.unlike = nil
+		if kill != nil {
+			ctx, cancel := withTimeLimit(context.WithoutCancel(ctx))
+			defer cancel()
+			_, _, _ = run(ctx, kill) // if that fails, the server ends it in ten minutes
+		}
+	}()
+	for body := q.read(); ctx.Err() == nil; {
+		reply, took, err := ask(limited, run, body)
 		r.took += took
 		if err != nil {
 			return r, err
 		}
 		r.take(q, reply)
 		db, collection := reply.CursorNamespace()
-		switch {
-		case reply.CursorID == 0:
-			r.unlike = nil
+		kill = nil
+		if reply.CursorID != 0 {
+			kill = command.KillCursor(db, collection, reply.CursorID)
+		}
+		if reply.CursorID == 0 || r.partial {
 			return r, nil
-		case r.partial:
-			r.unlike = nil
-			_, _, err := run(ctx, command.KillCursor(db, collection, reply.CursorID))
-			return r, err
 		}
 		body = q.command(bsoncore.AppendInt64Element(nil, "getMore", reply.CursorID), bsoncore.AppendStringElement(nil, "collection", string(collection)),
 			bsoncore.AppendInt32Element(nil, "batchSize", batchSize), q.apiFields())
 	}
+	return r, ctx.Err()
+}
+
+// withTimeLimit lets the server's own limit pass first.
+func withTimeLimit(ctx context.Context) (context.Context, context.CancelFunc) {
+	return awake.WithTimeout(ctx, timeLimit+time.Second)
 }
 
 // resultOf returns what a client's own reply shows, or nil if that is not the whole result.
@@ -136,6 +154,9 @@ func (u rules) hash(v bsonwalk.Value) (sum uint64) {
 			}
 			sum += maphash.Comparable(seed, [2]uint64{name, u.hash(w.Value)})
 		}
+	case u.anyNumber && isWhole(v):
+		n, _ := v.Int()
+		return maphash.Comparable(seed, n)
 	case v.Type == bsoncore.TypeDouble && u.sums:
 		const noise = 22 // bits, which leaves nine digits
 		sum = (binary.LittleEndian.Uint64(v.Data) + 1<<(noise-1)) >> noise
@@ -143,6 +164,14 @@ func (u rules) hash(v bsonwalk.Value) (sum uint64) {
 		sum = maphash.Bytes(seed, v.Data)
 	}
 	return maphash.Comparable(seed, [2]uint64{uint64(v.Type), sum})
+}
+
+func isWhole(v bsonwalk.Value) bool {
+	if v.Type == bsoncore.TypeDouble {
+		f := math.Float64frombits(binary.LittleEndian.Uint64(v.Data))
+		return f == math.Trunc(f) && math.Abs(f) < math.MaxInt64
+	}
+	return v.Type == bsoncore.TypeInt32 || v.Type == bsoncore.TypeInt64
 }
 
 func sameSet(a, b *result) bool {

@@ -106,8 +106,7 @@ func (t *table) record(s *Sample, o *outcome) {
 	}
 	if o.notChecked != "" {
 		one.Reasons = []string{o.notChecked}
-	}
-	if o.failed != 0 {
+	} else if o.failed != 0 {
 		one.Codes = []int{int(o.failed)}
 	}
 	t.mu.Lock()

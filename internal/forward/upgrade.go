@@ -17,7 +17,7 @@ func (rt *Router) offer(r *request, reply []byte) {
 		return
 	}
 	now := rt.loop.Now()
-	takes, rare := rt.sampler.Takes(v.Comparison, r.shape.ID, v.Config.Compare.Sample, now)
+	takes, rare := rt.sampler.Takes(v.Comparison, &r.cmd, r.shape.ID, v.Config.Compare.Sample, now)
 	if takes {
 		v.Comparison.Offer(compare.Sample{Shape: r.shape, AppName: application, Message: r.message.B, Reply: reply, Rare: rare,
 			Took: max(now-cmp.Or(r.sentAt, r.arrived)-r.member.Pool.RoundTrip(), 0), First: rt.cluster.Runner(rt.index, r.user, r.member.Member)})

@@ -28,6 +28,7 @@ func main() {
 	installers.Go(func() {
 		report(mongotest.FindMongoDB(ctx, ""))
 		report(mongotest.FindMongoDB(ctx, mongotest.OldVersion))
+		report(mongotest.FindMongoDB(ctx, mongotest.MiddleVersion))
 		report(mongotest.FindMongoDB(ctx, mongotest.NewVersion))
 		report(mongotest.PyMongo(ctx))
 		report(mongotest.OldPyMongo(ctx))

@@ -54,8 +54,10 @@ func startVersion(t *testing.T, version string) *mongotest.ReplicaSet {
 // TestTheRunbookForAnUpgradeFindsWhatWillBreak has its own versions, so it is the same in every run.
 func TestTheRunbookForAnUpgradeFindsWhatWillBreak(t *testing.T) {
 	t.Parallel()
-	for _, version := range []string{"4.2.15", "5.0.3"} {
-		t.Run(version, func(t *testing.T) { followUpgrade(t, startVersion(t, version), startVersion(t, "8.0.23")) })
+	for _, version := range []string{mongotest.OldVersion, mongotest.MiddleVersion} {
+		t.Run(version, func(t *testing.T) {
+			followUpgrade(t, startVersion(t, version), startVersion(t, mongotest.DefaultVersion))
+		})
 	}
 }
 
@@ -168,6 +170,65 @@ func writeToBoth(t *testing.T, db string, sets ...*mongotest.ReplicaSet) (stop f
 	return stop
 }
 
+// TestAVerdictIsAboutTheClientsOwnQuery has a copy with the documents in another order, which lacks the newest in some collections.
+func TestAVerdictIsAboutTheClientsOwnQuery(t *testing.T) {
+	t.Parallel()
+	first, other := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{}), mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{})
+	a := startProxy(t, proxyOptions{uri: first.URI(), admin: true})
+	a.compareWith(other.URI())
+	c, here, there := a.dial(), a.direct(first), a.direct(other)
+	var stored []bson.D
+	for i := range 300 {
+		stored = append(stored, doc("_id", i, "g", i%3, "d", 250-i, "n", []any{1, 1.0}[i/150], "p", bson.A{float64(299-i) / 10, 0}, "name", "SECRET"))
+	}
+	reversed := slices.Clone(stored)
+	slices.Reverse(reversed)
+	aggregate := func(stages ...any) []any { return []any{"aggregate", "pipeline", bson.A(stages), "cursor", doc()} }
+	cases := map[string]struct {
+		lacks   int
+		command []any
+		want    string
+	}{
+		"pushed":   {0, aggregate(doc("$group", doc("_id", "$g", "l", doc("$push", "$_id"))), doc("$project", doc("l", doc("$slice", bson.A{"$l", 2})))), "same"},
+		"bucket":   {0, aggregate(doc("$bucket", doc("groupBy", "$g", "boundaries", bson.A{0, 5}, "output", doc("f", doc("$first", "$_id"))))), "same"},
+		"numbers":  {0, []any{"distinct", "key", "n"}, "same"},
+		"late":     {0, []any{"find", "filter", doc("$expr", doc("$divide", bson.A{1, "$d"})), "batchSize", 2}, "no second look"},
+		"ties":     {0, aggregate(doc("$project", doc("_id", 0, "g", 1, "d", 1)), doc("$sort", doc("g", 1))), "no fixed order"},
+		"natural":  {1, []any{"find", "sort", doc("$natural", -1), "limit", 1}, "no fixed order"},
+		"nearest":  {1, []any{"find", "filter", doc("p", doc("$near", bson.A{0, 0})), "limit", 1}, "no fixed order"},
+		"byCount":  {1, aggregate(doc("$sortByCount", doc("$gt", bson.A{"$_id", 0})), doc("$limit", 1)), "different"},
+		"computed": {1, aggregate(doc("$group", doc("_id", nil, "k", doc("$max", "$name"), "v", doc("$sum", 1))), doc("$project", doc("m", doc("$arrayToObject", bson.A{bson.A{doc("k", "$k", "v", "$v")}})))), "different"},
+	}
+	for name, test := range cases {
+		for side, documents := range map[*client][]bson.D{here: stored, there: reversed[test.lacks:]} {
+			side.ok("insert", name, "documents", documents)
+			side.ok("createIndexes", name, "indexes", bson.A{doc("key", doc("p", "2d"), "name", "p")})
+		}
+		c.ok(slices.Insert(test.command, 1, any(name))...)
+	}
+	c.write(c.unacknowledged(2, "update", "late", "updates", bson.A{doc("q", doc(), "u", doc("$bad", doc("a", 1)))}))
+	verdict := func(words string) string {
+		row := a.awaitCompared(words, func() {})
+		return strings.Repeat("same", int(row.Same)) + strings.Repeat("different", int(row.Different)) + strings.Repeat("failed", int(row.Failed)) + strings.Join(row.Reasons, "")
+	}
+	for name, test := range cases {
+		equal(t, name, verdict(fmt.Sprint(test.command[0], " ", a.db, ".", name)), test.want)
+	}
+	equal(t, "an unacknowledged write that fails on both", verdict("$bad"), "no second look")
+	equal(t, "a value is shown", strings.Contains(a.get("/api/compare"), "SECRET"), false)
+
+	// More rare shapes differ at once than can be looked at again at once.
+	const burst = 70
+	here.ok(insertOf(doc())...)
+	before := a.compared().Clusters[0].Different
+	for i := range burst {
+		c.ok("find", coll, "filter", doc(fmt.Sprint("f", i), nil))
+	}
+	for want := range uint64(burst) {
+		await(t, "a further difference", func() bool { return a.compared().Clusters[0].Different > before+want })
+	}
+}
+
 func TestClientsNoticeNothingOfTheOtherCluster(t *testing.T) {
 	t.Parallel()
 	other := startSecured(t, nil)
@@ -220,6 +281,8 @@ func TestLegacyListsWhoUsesWhat(t *testing.T) {
 	accepted(t, u.begin(named.client, secureStyle{mechanism: secureSHA1}).finish())
 	named.run("eval", "1")
 	named.ok("find", coll, "snapshot", true)
+	named.run("find", coll, "ntoreturn", 1)
+	named.run("planCacheListQueryShapes", coll)
 	nameless.insert(0, doc())
 	nameless.lastError()
 	nameless.in("system.namespaces").find(legacyQuery{})
@@ -232,6 +295,6 @@ func TestLegacyListsWhoUsesWhat(t *testing.T) {
 	}
 	who := "writer@" + a.db + " 127.0.0.1 "
 	equal(t, "the rows", strings.Join(got, "\n"), strings.Join([]string{who + "OP_INSERT 1", who + "OP_QUERY 2", who + "getLastError 1", who + "system.namespaces 1",
-		"billing ancient SCRAM-SHA-1 1", "billing ancient an old option of find 1", "billing ancient eval 1"}, "\n"))
+		"billing ancient SCRAM-SHA-1 1", "billing ancient an old option of find 2", "billing ancient eval 1", "billing ancient planCacheListQueryShapes 1"}, "\n"))
 	equal(t, "in the metrics", a.scrape().sum("legacy_requests_total", "feature=OP_QUERY"), 2)
 }

@@ -13,10 +13,12 @@ import (
 )
 
 const (
-	// DefaultVersion is installed when no mongod is at hand. 5.0.3 and the two below work too.
+	// DefaultVersion is installed when no mongod is at hand. Those below work too.
 	DefaultVersion = "8.0.23"
 	// OldVersion still speaks the old opcodes, to compare the proxy's translation with.
 	OldVersion = "4.2.15"
+	// MiddleVersion is the last with the old opcodes, from which many applications have yet to upgrade.
+	MiddleVersion = "5.0.3"
 	// NewVersion can share a replica set with DefaultVersion.
 	NewVersion = "8.3.7"
 )

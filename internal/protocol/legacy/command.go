@@ -80,13 +80,18 @@ func droppedFeature(name string, c call) string {
 		return "aggregate with no cursor"
 	case name == "find" && (c.collection() == namespaceCatalog || c.collection() == indexCatalog):
 		return c.collection()
-	case !bytes.Equal(modernize(c).body, c.body):
+	case !bytes.Equal(modernize(c).body, c.body) || name == "find" && c.get("ntoreturn").Present():
 		return "an old option of " + optionOwner(name)
 	}
 	return ""
 }
 
-var droppedCommands = append(strings.Fields("getLastError getPrevError resetError getnonce geoNear parallelCollectionScan"), slices.Sorted(maps.Keys(removedCommands))...)
+var droppedCommands = slices.Concat(strings.Fields("getLastError getPrevError resetError getnonce geoNear parallelCollectionScan"),
+	slices.Sorted(maps.Keys(removedCommands)), droppedLater)
+
+// droppedLater are the commands that 4.2 has and 8.0 lacks. They are passed on, and the server decides.
+var droppedLater = strings.Fields(`availableQueryOptions cloneCollection driverOIDTest geoSearch getFreeMonitoringStatus setFreeMonitoring
+	planCacheListPlans planCacheListQueryShapes repairCursor shardConnPoolStats touch`)
 
 func isGetLastError(name string) bool { return name == "getLastError" || name == "getlasterror" }
 
@@ -115,12 +120,16 @@ func (s *Session) Handles(message []byte) bool {
 		return written
 	case "find":
 		for w.Next() {
-			if isOldFindOption(w.Key) {
+			if isOldFindOption(w.Key) || w.Is("ntoreturn") {
 				return true
 			}
 		}
 	case "getnonce", "geoNear", "parallelCollectionScan", "eval", "$eval", "group", "copydb", "clone", "repairDatabase":
 		return true
+	default:
+		if slices.ContainsFunc(droppedLater, w.Is) {
+			return true
+		}
 	}
 	if written {
 		s.last.markStale()
