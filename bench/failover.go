@@ -159,7 +159,7 @@ func (t trial) freshCounters(ctx context.Context) (*mongo.Collection, error) {
 	if err := sleep(ctx, time.Second); err != nil {
 		return nil, err
 	}
-	uri, retries := set.URI(), t.contender.name == retryingDirect.name
+	uri, retries := set.URI(), t.name == retryingDirect.name
 	if t.front.pid != 0 {
 		uri = "mongodb://" + t.front.address + "/?directConnection=true"
 	}

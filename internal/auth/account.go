@@ -146,10 +146,10 @@ var ErrNoViewUser = errors.New("the URI's account lacks the viewUser privilege o
 var ErrUnreachable = errors.New("no server can be reached")
 
 func failureOf(reply *command.Reply) error {
-	switch {
-	case reply.Code == command.FailedToSatisfyReadPreference || reply.Code == command.HostUnreachable:
+	switch reply.Code {
+	case command.FailedToSatisfyReadPreference, command.HostUnreachable:
 		return fmt.Errorf("%w: %s", ErrUnreachable, reply.Message)
-	case reply.Code == command.AuthenticationFailed:
+	case command.AuthenticationFailed:
 		return rejection(reply.Message)
 	}
 	return errors.New(string(reply.Message))

@@ -121,10 +121,10 @@ func (m *merging) acquire(index int) {
 // kind reports whether the request is of a kind that is merged on this server.
 func (m *merging) kind(server *sdam.Server) (_ merge.Kind, ok bool) {
 	r, settings := m.r, m.r.router.view.Config
-	switch {
-	case r.cmd.Kind == command.Read:
+	switch r.cmd.Kind {
+	case command.Read:
 		return merge.Reads, settings.Merge.Reads && r.cmd.Is("find") && server.Type != sdam.Mongos
-	case r.cmd.Kind == command.Write:
+	case command.Write:
 		return merge.Inserts, settings.Merge.Inserts && r.cmd.Is("insert") && r.number.wanted() && route.TakesBatch(&r.cmd, server)
 	}
 	return 0, false

@@ -86,11 +86,11 @@ func runManifest(t *testing.T, file string) {
 	var proxy mongotest.ProgramOptions
 	for objects := yaml.NewDecoder(strings.NewReader(local)); ; {
 		var m manifest
-		if err := objects.Decode(&m); errors.Is(err, io.EOF) {
+		err := objects.Decode(&m)
+		if errors.Is(err, io.EOF) {
 			break
-		} else {
-			must(t, err)
 		}
+		must(t, err)
 		for name, contents := range m.Data {
 			must(t, os.WriteFile(filepath.Join(dir, name), []byte(contents), 0o600))
 		}

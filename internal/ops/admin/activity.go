@@ -103,7 +103,7 @@ func (s *Server) requests(r *http.Request) (any, error) {
 	if r.URL.Query().Has("limit") { // idle change streams must not crowd a query out
 		waits := func(q status.Request) bool { return q.Waits }
 		working := slices.DeleteFunc(slices.Clone(found.Requests), waits)
-		found.Requests = append(working, slices.DeleteFunc(found.Requests, func(q status.Request) bool { return !waits(q) })...)
+		found.Requests = slices.Concat(working, slices.DeleteFunc(found.Requests, func(q status.Request) bool { return !waits(q) }))
 	}
 	err = cmp.Or(found.note(err), limited(r, &found.Requests), limited(r, &found.Transactions))
 	found.MoreRequests, found.MoreTransactions = requests-len(found.Requests), transactions-len(found.Transactions)
