@@ -22,7 +22,7 @@ func newCompareCommand() *cobra.Command {
 		Use:   "compare",
 		Short: "List the queries that differ, fail or are slower on another cluster",
 		Long: "Compare lists query shapes, the worst first, since compare was set in the config.\n" +
-			"It exits with 1 if any has differed or failed, or if nothing has been checked or can be.",
+			"It exits with 1 if any has differed or failed, if nothing has been checked or can be, or if a peer is silent.",
 		Example: "  mongoroute compare --json",
 	}, "/api/compare", func(ctx context.Context, client *admin.Client, timeout time.Duration, r *report) ([]byte, error) {
 		found, data, err := client.Compare(ctx, cluster, timeout)
@@ -38,6 +38,9 @@ func newCompareCommand() *cobra.Command {
 		}
 		r.comparedShapes(found.Rows)
 		r.gaps(found.Gaps)
+		if err == nil && found.Incomplete != "" {
+			err = finding{errors.New("a peer has not answered, and may have found a difference")}
+		}
 		return data, err
 	})
 	cmd.Flags().Var(once(&cluster), "cluster", "only this cluster's")

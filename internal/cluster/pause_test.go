@@ -11,8 +11,8 @@ func TestAPauseWaitsForEachLoopsRequestsAndForOpenTransactions(t *testing.T) {
 		err     string
 	}{
 		"an idle cursor is no work":  {func(r *rig) { r.openCursor("a:1") }, ""},
-		"requests run on both loops": {func(r *rig) { r.routers[0].running, r.routers[1].running = 1, 2 }, "3 requests are still running and 0 transactions"},
-		"a transaction is open":      {func(r *rig) { r.beginTransaction(1) }, "0 requests are still running and 1 transactions"},
+		"requests run on both loops": {func(r *rig) { r.routers[0].running, r.routers[1].running = 1, 2 }, "3 requests running and 0 transactions open"},
+		"a transaction is open":      {func(r *rig) { r.beginTransaction(1) }, "0 requests running and 1 transaction open"},
 		"it has been committed":      {func(r *rig) { r.beginTransaction(1); r.inTransaction(1, "commitTransaction") }, ""},
 		"an election has ended it":   {func(r *rig) { r.beginTransaction(1); r.discover(secondary("a:1"), primary("b:1", 2)) }, ""},
 		"the last request ends": {func(r *rig) {

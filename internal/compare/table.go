@@ -38,11 +38,11 @@ type outcome struct {
 
 // blameOther takes the other cluster's error, which may be nil.
 func (o *outcome) blameOther(err error) {
-	const cursorNotFound, planKilled, cursorKilled, interrupted, serviceRefusal, outOfDisk = 43, 175, 237, 11601, 8000, 14031
+	const cursorNotFound, planKilled, interrupted, serviceRefusal, outOfDisk = 43, 175, 11601, 8000, 14031
 	r, refused := errors.AsType[refusal](err)
 	switch {
 	case err == nil:
-	case !refused || r.passing || slices.Contains([]command.Code{cursorNotFound, planKilled, cursorKilled, interrupted, outOfDisk}, r.code):
+	case !refused || r.passing || slices.Contains([]command.Code{cursorNotFound, planKilled, command.CursorKilled, interrupted, outOfDisk}, r.code):
 		o.dropped = true
 	case r.code == command.Unauthorized || r.code == serviceRefusal:
 		o.notChecked = noRights

@@ -13,14 +13,17 @@ import (
 const (
 	// maxLeftovers is for one loop. Those that come later are only in the list of slow requests.
 	maxLeftovers = 100
-	// leftoverPause is between two questions, of which each is about one of them.
+	// leftoverPause is between two questions, of which each is about one of them, unless the first has found it ended.
 	leftoverPause = 250 * time.Millisecond
+	// maxUnanswered is how many questions in a row may fail before one is forgotten, as when its server is gone.
+	maxUnanswered = 5
 )
 
 type leftover struct {
-	shown   status.Request
-	arrived time.Duration
-	killer  *killer // which has not begun
+	shown      status.Request
+	arrived    time.Duration
+	killer     *killer // which has not begun
+	unanswered int
 }
 
 // leftovers are one loop's, with the one that is asked about next in front.
@@ -51,7 +54,7 @@ func (l *leftovers) watch() {
 	}
 }
 
-// ask forgets one unless its server says that it still runs.
+// ask forgets one if its server no longer runs it.
 func (l *leftovers) ask() {
 	if len(l.all) == 0 {
 		l.watching = false
@@ -59,7 +62,12 @@ func (l *leftovers) ask() {
 	}
 	next := l.all[0]
 	answered := func(running bool) {
-		if l.remove(next) && running {
+		listed := l.remove(next)
+		if !running {
+			l.router.loop.Post(l.ask)
+			return
+		}
+		if listed {
 			l.all = append(l.all, next)
 		}
 		l.watching = false
@@ -72,7 +80,11 @@ func (l *leftovers) ask() {
 	}
 	l.router.Call(k.user, command.OperationsOn(k.work.Connection), k.member.Address, func(reply []byte) {
 		found, err := command.Sift(reply, k.work.Connection.Claim)
-		answered(err == nil && found.Any)
+		next.unanswered++
+		if err == nil {
+			next.unanswered = 0
+		}
+		answered(found.Any || err != nil && next.unanswered < maxUnanswered)
 	})
 }
 
@@ -99,9 +111,14 @@ func (l *leftovers) list(f *status.Filter) (chosen []*leftover, shown []status.R
 func (l *leftovers) cancel(f *status.Filter, ended func(id string, err error)) []status.Request {
 	chosen, shown := l.list(f)
 	for _, left := range chosen {
-		l.remove(left)
-		left.killer.ended = func(err error) { ended(left.shown.ID, err) }
-		l.router.loop.Post(left.killer.begin)
+		k := *left.killer // so that a cancel that fails can be tried again
+		k.ended = func(err error) {
+			if err == nil {
+				l.remove(left)
+			}
+			ended(left.shown.ID, err)
+		}
+		l.router.loop.Post(k.begin)
 	}
 	return shown
 }

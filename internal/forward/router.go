@@ -133,7 +133,7 @@ func (rt *Router) memberChanged(m *cluster.Member, was, is *sdam.Server) {
 }
 
 // Running counts the requests that a pause waits for.
-func (rt *Router) Running() int { return rt.running }
+func (rt *Router) Running() int { return rt.running + len(rt.leftovers.all) }
 
 // FlushSamples brings the tables behind top up to date.
 func (rt *Router) FlushSamples() { rt.samples.Flush(&rt.cluster.Activity) }

@@ -11,6 +11,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/ops/activity"
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
+	"github.com/mongoroute/mongoroute/internal/protocol/legacy"
 	"github.com/mongoroute/mongoroute/internal/replay"
 	"github.com/mongoroute/mongoroute/internal/route"
 )
@@ -25,6 +26,7 @@ type statistics struct {
 	server            string          // that member
 	outcome           status.Outcome
 	refusal           status.Refusal
+	code              command.Code  // of the server's error or write concern error
 	queued            time.Duration // in all of its waits in the proxy
 	bytesIn, bytesOut int
 	held, retried     bool
@@ -49,7 +51,7 @@ func (s *statistics) include(child *statistics, passed bool) {
 		s.traffic, s.server = child.traffic, child.server
 	}
 	if passed {
-		s.outcome, s.refusal = child.outcome, child.refusal
+		s.outcome, s.refusal, s.code = child.outcome, child.refusal, child.code
 	}
 }
 
@@ -118,7 +120,7 @@ func (s *statistics) reply(reply *command.Reply, outcome route.Outcome) {
 	case outcome == route.Refused || outcome == route.Unknown:
 		s.fail(status.Unreachable)
 	default:
-		s.outcome = status.ServerError
+		s.outcome, s.code = status.ServerError, reply.FirstFault().Code
 	}
 }
 
@@ -157,6 +159,7 @@ func (s *statistics) waitsByDesign() bool {
 func (s *statistics) end() {
 	r, rt := s.r, s.r.router
 	if !s.counted {
+		s.countConcern()
 		return
 	}
 	s.countReplay()
@@ -193,11 +196,29 @@ func (s *statistics) end() {
 func (s *statistics) countOperation() {
 	r, counters := s.r, &s.r.router.counters
 	switch kind := r.cmd.Kind; {
-	case r.cancelled == byOperator || s.outcome == status.Cancelled && s.waitsByDesign():
+	case r.cancelled == byOperator || s.waitsByDesign() && (s.outcome == status.Cancelled || s.code == command.CursorKilled):
+	case kind == command.Write && r.cmd.InTransaction && s.outcome == status.OK: // its commit decides
 	case kind == command.Write || kind == command.Output || kind == command.Commit:
 		counters.Writes.Count(s.outcome)
 	case kind == command.GetMore || r.cmd.Info.HasQuery:
 		counters.Reads.Count(s.outcome)
+	}
+}
+
+// countConcern is for a command of the proxy's own. An old opcode's write has counted as a success
+// by the time that getLastError waits for its write concern, so a failure of that counts as another write's.
+func (s *statistics) countConcern() {
+	r := s.r
+	if r.origin.kind != scriptStep || r.cmd.Kind != command.Write {
+		return
+	}
+	_, isOld := r.origin.run.script.(*legacy.Session)
+	switch {
+	case !isOld:
+	case r.abandoned:
+		r.router.counters.Writes.Count(status.Cancelled)
+	case s.outcome == status.Failed || s.code != 0 && s.code != command.Unauthorized: // after that, it asks in another way
+		r.router.counters.Writes.Count(status.ServerError)
 	}
 }
 

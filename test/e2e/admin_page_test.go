@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/mongoroute/mongoroute/test/mongotest"
 )
 
@@ -148,6 +150,74 @@ func TestTheStatusPageIsNotGreenWhileWritesHangOrFail(t *testing.T) {
 	must(t, server.Admin(t.Context(), doc("fsyncUnlock", 1)))
 	equal(t, "writes that were given up, in the metrics", a.scrape().sum("operations_total", "kind=write", "outcome=gave_up") > 0, true)
 	awaitCount(t, "writes that are listed once they have ended", 0, func() int { return strings.Count(a.get("/api/requests"), "clientLeft") })
+}
+
+func TestWritesAreCountedAsTheirClientsSeeThem(t *testing.T) {
+	t.Parallel()
+	set := startVersion(t, "")
+	a := startProxy(t, proxyOptions{uri: set.URI(), admin: true})
+	a.dial().ok(insertOf(doc())...)
+	counts := func(work func()) string {
+		before := a.scrape()
+		work()
+		after, shown := a.scrape(), ""
+		for _, labels := range [][]string{{"kind=write", "outcome=ok"}, {"kind=write", "outcome=error"}, {"kind=read", "outcome=error"}} {
+			shown += fmt.Sprint(after.sum("operations_total", labels...)-before.sum("operations_total", labels...), " ")
+		}
+		return shown
+	}
+	c := a.dial()
+	equal(t, "a transaction whose commit fails", counts(func() {
+		x := newTransaction()
+		for range 3 {
+			c.ok(x.with(insertOf(doc())...)...)
+		}
+		c.on("admin").run(x.with("commitTransaction", 1, "writeConcern", doc("w", 5))...)
+	}), "0 1 0 ")
+	old := legacyOver(a.dial())
+	for concern, want := range map[int]string{1: "1 0 0 ", 5: "1 1 0 "} {
+		equal(t, fmt.Sprint("getLastError with w: ", concern), counts(func() {
+			old.insert(0, doc())
+			old.lastError("w", concern)
+		}), want)
+	}
+	equal(t, "a change stream that is closed while it waits", counts(func() {
+		id := cursorID(t, c.ok(watchFrom()...))
+		c.send(getMoreOf(id, "maxTimeMS", 60_000)...)
+		await(t, "the getMore", func() bool {
+			return number(t, a.direct(set.Members()[0]).ok("serverStatus", 1), "opcounters", "getmore") > 0
+		})
+		a.dial().ok("killCursors", coll, "cursors", bson.A{id})
+		c.reply()
+	}), "0 0 0 ")
+}
+
+func TestAWriteWhoseClientHasLeftStaysListedUntilItHasEnded(t *testing.T) {
+	t.Parallel()
+	server := mongotest.Use(t, mongotest.StartStandalone, mongotest.Options{})
+	a := startProxy(t, proxyOptions{uri: server.URI(), admin: true})
+	for _, route := range []string{"requests", "slow", "top", "compare", "legacy"} {
+		equal(t, "an idle proxy's "+route+" has a null for a list", strings.Contains(a.get("/api/"+route+"?limit=100"), "null"), false)
+	}
+	a.endWorkOn(server)
+	a.dial().ok(insertOf(doc())...)
+	c := a.dial()
+	c.send(endlessUpdate()...)
+	a.awaitWorkOn(1, server)
+	must(t, server.FailPoint(t.Context(), "failCommand", doc("times", 1), doc("failCommands", bson.A{"aggregate"}, "errorCode", 146)))
+	c.leave()
+	await(t, "a question that fails", func() bool {
+		point := a.direct(server).on("admin").ok("getParameter", 1, "failpoint.failCommand", 1)
+		return number(t, point, "failpoint.failCommand", "timesEntered") > 0
+	})
+	a.begin("pause", "--timeout", "1s").fails("1 request running")
+	a.do("resume")
+	must(t, server.FailPoint(t.Context(), "failCommand", "alwaysOn", doc("failCommands", bson.A{"killOp"}, "errorCode", 8)))
+	a.cancelOnly().fails("still runs it")
+	must(t, server.FailPoint(t.Context(), "failCommand", "off", nil))
+	a.cancelOnly().succeeds()
+	equal(t, "operations left", a.workOn(server), 0)
+	a.do("pause")
 }
 
 func TestTheStatusPageExcludesAndShowsAWaitingSwitchover(t *testing.T) {

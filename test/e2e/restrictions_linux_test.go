@@ -137,14 +137,14 @@ func TestARemoteClientNeverGetsTheLocalhostException(t *testing.T) {
 func TestRelayedLoginsAreBoundedForEachAddressAndWaitForNoOther(t *testing.T) {
 	t.Parallel()
 	const most = 64
-	a := anySecure(t).startProxy(t, proxyOptions{relayed: true, cluster: "auth: {mode: passthrough}"})
+	a := anySecure(t).startProxy(t, proxyOptions{relayed: true, admin: true, cluster: "auth: {mode: passthrough}"})
 	u, other := a.user("reader", "read"), a.user("writer", "read")
 	var idle []*secureLogin
 	for i := range most + 4 {
 		idle = append(idle, u.begin(a.dialFrom("127.0.0.2", a.address()), secureModern))
 		accepted(t, idle[i].c.reply())
 	}
-	await(t, "the bound to hold", func() bool { return a.pooled() <= most+2 }) // and the proxy's own
+	await(t, "the bound to hold", func() bool { return a.pooled()-int(a.scrape().sum("pool_connections")) <= most }) // the pool has those of look-ups
 	a.as(other).count()
 	a.as(u).count()
 	accepted(t, u.logIn(a.dialFrom("127.0.0.2", a.address())))

@@ -298,3 +298,13 @@ func TestLegacyListsWhoUsesWhat(t *testing.T) {
 		"billing ancient SCRAM-SHA-1 1", "billing ancient an old option of find 2", "billing ancient eval 1", "billing ancient planCacheListQueryShapes 1"}, "\n"))
 	equal(t, "in the metrics", a.scrape().sum("legacy_requests_total", "feature=OP_QUERY"), 2)
 }
+
+func TestCompareDoesNotPassWithoutEveryPeersFindings(t *testing.T) {
+	t.Parallel()
+	a, b := startPeers(t, proxyOptions{cluster: "compare: {uri: '" + standalone(t).URI() + "'}"})
+	a.awaitCompared("find", func() { a.dial().ok("find", "absent") })
+	a.do("compare")
+	must(t, b.proxy.Freeze())
+	defer func() { must(t, b.proxy.Thaw()) }()
+	a.begin("compare").fails("a peer has not answered")
+}

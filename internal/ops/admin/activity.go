@@ -101,9 +101,8 @@ func (s *Server) requests(r *http.Request) (any, error) {
 	found.Activity, err = s.router.Requests(f)
 	requests, transactions := len(found.Requests), len(found.Transactions)
 	if r.URL.Query().Has("limit") { // idle change streams must not crowd a query out
-		waits := func(q status.Request) bool { return q.Waits }
-		working := slices.DeleteFunc(slices.Clone(found.Requests), waits)
-		found.Requests = slices.Concat(working, slices.DeleteFunc(found.Requests, func(q status.Request) bool { return !waits(q) }))
+		last := map[bool]int{true: 1}
+		slices.SortStableFunc(found.Requests, func(a, b status.Request) int { return last[a.Waits] - last[b.Waits] })
 	}
 	err = cmp.Or(found.note(err), limited(r, &found.Requests), limited(r, &found.Transactions))
 	found.MoreRequests, found.MoreTransactions = requests-len(found.Requests), transactions-len(found.Transactions)

@@ -38,6 +38,7 @@ const (
 	IncompatibleServerVersion     Code = 188
 	KeyNotFound                   Code = 211
 	TransactionTooOld             Code = 225
+	CursorKilled                  Code = 237
 	NoSuchTransaction             Code = 251
 	TransactionCommitted          Code = 256
 	ExceededTimeLimit             Code = 262
@@ -53,7 +54,6 @@ const (
 	networkTimeout                  Code = 89
 	commandNotSupported             Code = 115
 	majorityNotAvailableYet         Code = 134
-	cursorKilled                    Code = 237
 	snapshotTooOld                  Code = 239
 	snapshotUnavailable             Code = 246
 	primarySteppedDown              Code = 189

@@ -201,7 +201,7 @@ func (r *Reply) LacksIndex() bool {
 
 // EndsCursor reports whether a reply to getMore shows that the cursor is gone.
 func (r *Reply) EndsCursor() bool {
-	return r.OK && r.CursorID == 0 || r.Code == CursorNotFound || r.Code == cursorKilled
+	return r.OK && r.CursorID == 0 || r.Code == CursorNotFound || r.Code == CursorKilled
 }
 
 // HasLabel reports whether errorLabels has label.

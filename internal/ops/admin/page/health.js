@@ -8,14 +8,14 @@ import { sum } from "./samples.js";
 /** @import { Cluster, Sample, Snapshot } from "./samples.js" */
 
 // A kind of request is judged by the latest few samples that had any, within a minute. A lag is only known to within a heartbeat, which is 10 s.
-const [recentSamples, minute, worryingShare, alarmingShare, worryingLag] = [5, 60, 0.05, 0.5, 15];
+const [recentSamples, minute, worryingShare, alarmingShare, alarmingCount, worryingLag] = [5, 60, 0.05, 0.5, 3, 15];
 
-/** @type {(samples: Sample[], kind: "reads" | "writes") => {errors: number, gaveUp: number, all: number} | undefined} the shares that did not succeed */
+/** @type {(samples: Sample[], kind: "reads" | "writes") => {errors: number, gaveUp: number, all: number, count: number} | undefined} the shares that did not succeed, and their number */
 export function failures(samples, kind) {
   const recent = samples.slice(-minute).map((s) => s[kind]).filter((n) => n.ok + n.errors + n.gaveUp > 0).slice(-recentSamples);
   const [ok, errors, gaveUp] = [sum(recent.map((n) => n.ok)), sum(recent.map((n) => n.errors)), sum(recent.map((n) => n.gaveUp))];
   const ended = ok + errors + gaveUp;
-  return ended ? { errors: errors / ended, gaveUp: gaveUp / ended, all: (errors + gaveUp) / ended } : undefined;
+  return ended ? { errors: errors / ended, gaveUp: gaveUp / ended, all: (errors + gaveUp) / ended, count: errors + gaveUp } : undefined;
 }
 
 /** @type {(samples: Sample[], kind: "reads" | "writes") => string[][]} */
@@ -23,7 +23,7 @@ function failing(samples, kind) {
   const shares = failures(samples, kind);
   if (!shares || shares.all < worryingShare) return [];
   const how = [shares.errors > 0 && "get an error", shares.gaveUp > 0 && "are given up by their clients"].filter(Boolean).join(" or ");
-  return [[shares.all >= alarmingShare ? "bad" : "warn", `${percent(shares.all)} of ${kind} ${how}`]];
+  return [[shares.all >= alarmingShare && shares.count >= alarmingCount ? "bad" : "warn", `${percent(shares.all)} of ${kind} ${how}`]];
 }
 
 /** @type {(snapshot: Snapshot, cluster: Cluster, samples: Sample[]) => Element[]} */
