@@ -144,7 +144,7 @@ func TestRelayedLoginsAreBoundedForEachAddressAndWaitForNoOther(t *testing.T) {
 		idle = append(idle, u.begin(a.dialFrom("127.0.0.2", a.address()), secureModern))
 		accepted(t, idle[i].c.reply())
 	}
-	await(t, "the bound to hold", func() bool { return a.pooled()-int(a.scrape().sum("pool_connections")) <= most }) // the pool has those of look-ups
+	await(t, "the bound to hold", func() bool { return a.pooled()-a.scrape().sum("pool_connections") <= most }) // the pool has those of look-ups
 	a.as(other).count()
 	a.as(u).count()
 	accepted(t, u.logIn(a.dialFrom("127.0.0.2", a.address())))
