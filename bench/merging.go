@@ -53,7 +53,7 @@ func merging(name, title string, kind *upstreamKind, measure measurement, target
 }
 
 func mergedReads(clients int, targets ...target) scenario {
-	s := merging(strconv.Itoa(clients), english.Sprintf("Point find of a random key, real mongod, %d clients", clients), fullMongod,
+	s := merging(strconv.Itoa(clients), english.Sprintf("Point find of a random key, real mongod, %d at once", clients), fullMongod,
 		steady(load{clients: clients, work: randomFind}), targets...)
 	if clients > 1000 {
 		s.files, s.stretch, s.warmUp = 2*clients, veryLongRounds, 4*time.Second

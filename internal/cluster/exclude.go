@@ -96,11 +96,13 @@ func (c *Cluster) Exclude(ctx context.Context, name string) error {
 	return nil
 }
 
-// Include undoes Exclude.
+// Include undoes Exclude. The member is checked at once, since it has usually just restarted.
 func (c *Cluster) Include(name string) error {
-	address, err := c.View().memberNamed(name)
+	v := c.View()
+	address, err := v.memberNamed(name)
 	if err == nil {
 		c.setExcluded(address, false)
+		v.Deployment.Topology.RequestCheck()
 	}
 	return err
 }

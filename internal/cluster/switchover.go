@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -74,7 +75,7 @@ func (c *Cluster) Switchover(ctx context.Context, step string, o switchover.Opti
 	}
 	switch h := &c.hold; step {
 	case switchover.Look:
-		c.awaitPrimary(ctx)
+		c.awaitSuccessors(ctx, o)
 		result.Excluded = c.View().excluded
 		_, _, err = successors(c.View(), o)
 		if err == nil {
@@ -150,15 +151,19 @@ func (c *Cluster) release(due func() bool) {
 	c.Timeline.Plan(time.Time{})
 }
 
-// awaitPrimary gives the monitors a moment. A primary says that it is none while it tries to step down, also if it then stays.
-func (c *Cluster) awaitPrimary(ctx context.Context) {
+// awaitSuccessors gives the monitors a moment. A member that has just restarted may not have been checked since,
+// and a primary says that it is none while it tries to step down, also if it then stays.
+func (c *Cluster) awaitSuccessors(ctx context.Context, o switchover.Options) {
 	ctx, cancel := context.WithTimeout(ctx, 2*commandTime)
 	defer cancel()
-	_ = c.Instance.poll(ctx, func() bool { // the caller says what the topology is
+	_ = c.Instance.poll(ctx, func() bool { // the caller says what is missing
 		v := c.View()
-		if v.Description.Type == sdam.ReplicaSetNoPrimary {
-			v.Deployment.Topology.RequestCheck()
+		unsure := v.Description.Type == sdam.ReplicaSetNoPrimary || v.Description.Type == sdam.ReplicaSetWithPrimary &&
+			slices.ContainsFunc(v.Description.Servers, func(s sdam.Server) bool { return s.Type != sdam.RSPrimary && s.Type != sdam.RSSecondary })
+		if _, _, err := successors(v, o); err == nil || !unsure {
+			return true
 		}
-		return v.Description.Type != sdam.ReplicaSetNoPrimary
+		v.Deployment.Topology.RequestCheck()
+		return false
 	})
 }

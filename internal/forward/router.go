@@ -65,7 +65,10 @@ func (loops Loops) NewRouter(c *cluster.Cluster, loop int) cluster.Router {
 	rt.sessions = session.Cluster{Now: rt.loop.Now, HasPeers: rt.instance.HasPeers, Excludes: func(server string) bool { return rt.view.Excludes(server) }}
 	rt.question.router, rt.leftovers.router = rt, rt
 	rt.planner = route.NewPlanner(rt.random, rt)
-	rt.loop.Post(rt.scheduleSweep)
+	rt.loop.Post(func() {
+		rt.lastTurn = rt.loop.Now()
+		rt.scheduleSweep()
+	})
 	return rt
 }
 

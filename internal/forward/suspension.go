@@ -12,7 +12,7 @@ const suspendedAfter = 2 * sweepInterval
 func (rt *Router) discountSuspension() (now time.Duration) {
 	now, last := rt.loop.Now(), rt.lastTurn
 	rt.lastTurn = now
-	if last == 0 || now-last < suspendedAfter {
+	if now-last < suspendedAfter {
 		return now
 	}
 	for r := range rt.sent.All() {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,6 +41,7 @@ func TestSwitchover(t *testing.T) {
 		{"elects the member that is named, and keeps the old one down", switchoverChooses},
 		{"passes over a member that is locked", switchoverPassesOverALock},
 		{"gives the role back to the old primary, and not to an excluded member", switchoverTakesBack},
+		{"and include notice a member that has just restarted", switchoverAfterARestart},
 		{"steers two instances as one", switchoverOfTwo},
 	})
 }
@@ -288,6 +290,25 @@ func switchoverTakesBack(t *testing.T, set failoverSet) {
 	defer func() { must(t, wanted.FailPoint(t.Context(), "failCommand", "off", nil)) }()
 	s.begin("switchover", "--freeze", "1h").fails(wanted.Address+" was not elected", "is now "+old.Address)
 	equal(t, "the primary", set.primary(t), old)
+}
+
+func switchoverAfterARestart(t *testing.T, set failoverSet) {
+	back := set.others(set.primary(t))[0]
+	back.Kill()
+	options := proxyOptions{uri: set.URI(), query: "&heartbeatFrequencyMS=600000", admin: true}
+	including, switching := startProxy(t, options), startProxy(t, options)
+	seen := func(a *app, state string) {
+		await(t, state, func() bool { return strings.Contains(a.proxy.Log(), back.Address+state) })
+	}
+	seen(including, " is still Unknown")
+	seen(switching, " is still Unknown")
+	including.do("exclude", back.Address)
+	must(t, back.Start(t.Context()))
+	set.settle(t)
+	including.do("include", back.Address)
+	seen(including, " is now RSSecondary")
+	switching.do("switchover", "--to", back.Address)
+	equal(t, "the primary", set.primary(t), back)
 }
 
 func TestSwitchoverNeedsAReplicaSet(t *testing.T) {

@@ -28,6 +28,9 @@ func TestADriverDoesNotRepeatAWriteToAStandalone(t *testing.T) {
 		{name: "directly"}, {name: "by default"}, {"as a mongos", "present: mongos", ""}, {"as a balancer", "", "&loadBalanced=true"},
 		{"as a replica set", "present: replicaSet", "&directConnection=true"},
 	} {
+		if via.name == "directly" && !serverAtLeast(t, 4, 4) { // the driver refuses it
+			continue
+		}
 		a := startProxy(t, proxyOptions{uri: standalone(t).URI(), listener: via.listener})
 		relay := mongotest.Use(t, mongotest.StartRelay, a.proxy.Address)
 		if via.name == "directly" {

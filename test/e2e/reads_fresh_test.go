@@ -19,7 +19,7 @@ func readsSeeAnyonesWrites(t *testing.T, set failoverSet) {
 		resume := stopApplying(t, primary, set.others(primary)...)
 		writer.ok(atOnce(failoverIncrement(0))...)
 		stale := a.direct(set.others(primary)[0]).ok("find", coll, "filter", doc("_id", 0), "$readPreference", prefer("secondary"))
-		equal(t, "v directly", number(t, batch(t, stale)[0], "v"), v)
+		equal(t, "a direct read misses the write", number(t, batch(t, stale)[0], "v") <= v, true)
 		reader.send("find", coll, "filter", doc("_id", 0))
 		reader.unanswered()
 		resume()
@@ -94,7 +94,16 @@ func readsThatMissAnIndex(t *testing.T, set failoverSet) {
 			defer func() { must(t, s.FailPoint(t.Context(), "failCommand", "off", nil)) }()
 		}
 	} else {
-		defer turnOn(t, "hangAfterStartingIndexBuildUnlocked", set.others(primary)...)()
+		release := turnOn(t, "hangAfterStartingIndexBuild", set.others(primary)...)
+		defer func() {
+			release()
+			for _, s := range set.others(primary) {
+				direct := a.direct(s)
+				await(t, "the build to end", func() bool {
+					return secureOK(direct.run("find", coll, "hint", "v", "$readPreference", prefer("secondary")))
+				})
+			}
+		}()
 	}
 	c.ok("createIndexes", coll, "indexes", bson.A{doc("key", doc("v", 1), "name", "v")})
 	equal(t, "documents", len(batch(t, c.ok("find", coll, "hint", "v"))), 2)

@@ -73,6 +73,25 @@ func (a *app) awaitIncrements(n int, members []*mongotest.Server) {
 	}
 }
 
+// awaitReplayable waits until the proxy knows what it needs to replay its open transactions. From 4.4, the members'
+// hellos tell it at the election that they have the snapshot. Before, it must have asked them in time.
+func (a *app) awaitReplayable(set failoverSet) {
+	a.t.Helper()
+	a.awaitLookUps()
+	if serverAtLeast(a.t, 4, 4) {
+		return
+	}
+	a.dial().ok(everywhere([]any{"insert", "later", "documents", bson.A{doc()}})...)
+	for _, m := range set.Members() {
+		direct := a.direct(m)
+		asked := func() int {
+			return number(a.t, direct.ok("serverStatus", 1), "metrics", "commands", "isMaster", "total")
+		}
+		before := asked()
+		await(a.t, "the proxy to ask again", func() bool { return asked() >= before+2 })
+	}
+}
+
 func transient(t *testing.T, reply bson.Raw, says string) {
 	t.Helper()
 	refused(t, reply)
@@ -105,7 +124,7 @@ func replayBetweenStatements(t *testing.T, set failoverSet, lose func()) {
 	x := c.openTransaction(0)
 	cursor := c.openCursor(x.with()...)
 	c.nextIs(cursor, 0, x.with()...)
-	a.awaitLookUps()
+	a.awaitReplayable(set)
 	lose()
 	c.nextIs(cursor, 1, x.with()...)
 	a.dial().ok(x.with(failoverIncrement(1)...)...)
@@ -166,7 +185,7 @@ func replayReadsItsSnapshot(t *testing.T, set failoverSet) {
 			return number(t, batch(t, c.ok(x.with(append([]any{"find", coll, "filter", doc("_id", 1)}, fields...)...)...))[0], "v")
 		}
 		equal(t, "v", read("readConcern", concern), 0)
-		a.awaitLookUps()
+		a.awaitReplayable(set)
 		c.ok(everywhere(failoverIncrement(1))...)
 		set.stepDown(t)
 		equal(t, fmt.Sprint("v after an election, at ", concern), read(), 0)
@@ -183,7 +202,7 @@ func replayFindsItsLockTaken(t *testing.T, set failoverSet, lose func()) {
 	c := a.dial()
 	holder, bystander := c.openTransaction(0), c.openTransaction(1)
 	c.ok(holder.with(failoverIncrement(2)...)...)
-	a.awaitLookUps()
+	a.awaitReplayable(set)
 	lose()
 	c.commit(c.openTransaction(0))
 	transient(t, c.on("admin").run(holder.with("commitTransaction", 1)...), "not replayed")
@@ -201,7 +220,7 @@ func replayFindsAChange(t *testing.T, set failoverSet) {
 	c := a.dial()
 	x := c.openTransaction(0)
 	c.ok(x.with("find", coll, "projection", doc("chance", doc("$rand", doc())))...)
-	a.awaitLookUps()
+	a.awaitReplayable(set)
 	set.stepDown(t)
 	transient(t, c.run(x.with(failoverIncrement(0)...)...), "changed")
 	transient(t, c.on("admin").run(x.with("commitTransaction", 1)...), "changed")
@@ -215,7 +234,7 @@ func replayKeepsKeysUnique(t *testing.T, set failoverSet) {
 	c := a.dial()
 	c.ok(everywhere([]any{"createIndexes", coll, "indexes", bson.A{doc("key", doc("u", 1), "name", "u", "unique", true, "sparse", true)}})...)
 	inserter, updater, bystander := c.openTransaction(0), c.openTransaction(1), c.openTransaction(2)
-	a.awaitLookUps()
+	a.awaitReplayable(set)
 	c.ok(everywhere(insertOf(doc("u", "a"), doc("u", "b")))...)
 	set.stepDown(t)
 	for x, write := range map[*transaction][]any{inserter: insertOf(doc("u", "a")), updater: updateOf(3, doc("$set", doc("u", "b")))} {
@@ -232,7 +251,7 @@ func replayFindsAnotherCollection(t *testing.T, set failoverSet) {
 	c := a.dial()
 	c.ok(everywhere([]any{"insert", "other", "documents", numbered(1)})...)
 	x := c.openTransaction(0)
-	a.awaitLookUps()
+	a.awaitReplayable(set)
 	set.stepDown(t)
 	c.on("admin").ok(failoverMajority([]any{"renameCollection", a.db + ".other", "to", a.db + "." + coll, "dropTarget", true})...)
 	transient(t, c.on("admin").run(x.with("commitTransaction", 1)...), "not replayed")
@@ -244,7 +263,7 @@ func replayBlamesItsSnapshot(t *testing.T, set failoverSet) {
 	a := startReplaying(t, set, 1)
 	c := a.dial()
 	x := c.openTransaction(0)
-	a.awaitLookUps()
+	a.awaitReplayable(set)
 	set.stepDown(t)
 	transient(t, c.run(x.with("create", "other")...), "snapshot")
 	again := c.openTransaction(0)
@@ -284,6 +303,7 @@ func replayBounds(t *testing.T, set failoverSet) {
 	large, kept, crowded := padded(1, 70<<10), padded(2, 60<<10), padded(3, 60<<10)
 	equal(t, "too large", a.scrape().sum("replay_unprotected_total", "reason=too_large"), 2)
 	equal(t, "no memory", a.scrape().sum("replay_unprotected_total", "reason=no_memory"), 1)
+	a.awaitReplayable(set)
 	set.stepDown(t)
 	transient(t, c.run(large.with(failoverIncrement(1)...)...), "mongoroute")
 	transient(t, c.on("admin").run(crowded.with("commitTransaction", 1)...), "no_memory")

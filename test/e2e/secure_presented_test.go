@@ -52,6 +52,9 @@ func TestSecureCertificatesKeepTheirOwnRights(t *testing.T) {
 		nobody, foreign := issue(t, owner.authority, newDatabase()), issue(t, newAuthority(t), billing.Pair.Leaf.Subject.CommonName)
 		twin, err := owner.authority.Issue(reports.Pair.Leaf.Subject.CommonName, "readWrite@"+owner.db)
 		must(t, err)
+		if !serverAtLeast(t, 5, 0) { // 4.2 gives one subject's certificates the same rights, also directly
+			twin = owner.external("readWrite")
+		}
 		a := owner.like(listOf(billing, reports, nobody, foreign, twin))
 		writer, reader := a.showing(billing), a.showing(reports)
 		a.showing(twin).ok(insertOf(doc())...) // the same subject, with a role of its own

@@ -36,7 +36,7 @@ func TestTheProxyStartsWhileTheDatabaseIsDownAndServesOnceItIsUp(t *testing.T) {
 	a := startProxy(t, proxyOptions{uri: server.uri + "&serverSelectionTimeoutMS=60000"})
 	waiting := a.dial()
 	waiting.send(insertOf(doc("_id", 0))...)
-	if serverAtLeast(t, 4, 4) {
+	if server.sharded == nil { // a lone address may be a standalone's, so its handshake waits
 		// A current driver accepts the hello of a proxy that has seen no server.
 		must(t, a.driver().db.RunCommand(t.Context(), doc("hello", 1)).Err())
 	}

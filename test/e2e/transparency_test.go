@@ -129,10 +129,14 @@ func newSides(a *app, server *mongotest.Server) (proxied, direct *side) {
 func compareSides(t *testing.T, proxied, direct *side, spread bool) {
 	r := &generator{Rand: rand.New(rand.NewPCG(*transparencySeed, 0))}
 	outcomes, differences, otherVersion := map[bool]int{}, 0, !serverAtLeast(t, 8, 0) || serverAtLeast(t, 8, 1)
+	dropsComments := !serverAtLeast(t, 4, 4) // from a getMore, where a driver that sees 4.4 repeats its find's
 	compare := func(command bson.D) {
 		got := proxied.ask(command)
 		if otherVersion && refusesReadPreference(got) { // the proxy checks it as 8.0 does
 			return
+		}
+		if dropsComments && command[0].Key == "getMore" {
+			command = slices.DeleteFunc(command, func(e bson.E) bool { return e.Key == "comment" })
 		}
 		want := direct.ask(command)
 		outcomes[strings.Contains(want, `"ok":1`)]++

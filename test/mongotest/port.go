@@ -1,10 +1,12 @@
 package mongotest
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"strconv"
+	"syscall"
 )
 
 // Below the ephemeral ranges of Linux and macOS, so that no outgoing connection
@@ -42,12 +44,27 @@ func reserve(number int) (*Port, error) {
 	if err != nil {
 		return nil, err
 	}
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
+	if err := tryBind(number); err != nil {
 		_ = claim.Close()
 		return nil, err
 	}
-	return &Port{Number: number, Address: address, claim: claim}, listener.Close()
+	return &Port{Number: number, Address: address, claim: claim}, nil
+}
+
+// tryBind fails if something listens on the port. It does not listen itself: a process that is being started
+// has a copy of the socket for a moment, which would keep the port from its new owner.
+func tryBind(number int) error {
+	syscall.ForkLock.RLock()
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(fd)
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return err
+	}
+	return errors.Join(syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1),
+		syscall.Bind(fd, &syscall.SockaddrInet4{Port: number, Addr: [4]byte{127, 0, 0, 1}}), syscall.Close(fd))
 }
 
 // Close ends the reservation.

@@ -19,7 +19,7 @@ function scenario(name, options, body) {
     const client = new MongoClient(uri, options);
     t.after(() => client.close());
     const db = client.db(database);
-    await body({ client, db, coll: db.collection(name) });
+    await body({ client, db, coll: db.collection(name) }, t);
   });
 }
 
@@ -79,6 +79,7 @@ scenario('change stream', {}, async ({ coll }) => {
 });
 
 scenario('transactions', {}, async ({ client, coll }) => {
+  await coll.createIndex({ v: 1 }); // on 4.2, a transaction cannot create the collection
   await client.withSession(async (session) => {
     await session.withTransaction(() => coll.insertMany(numbered(2), { session }));
     session.startTransaction();
@@ -111,7 +112,13 @@ scenario('gridfs', {}, async ({ db }) => {
   assert.ok(data.equals(await buffer(bucket.openDownloadStreamByName('file'))));
 });
 
-scenario('stable api', { serverApi: { version: '1', strict: true } }, async ({ db, coll }) => {
+scenario('stable api', { serverApi: { version: '1', strict: true } }, async ({ db, coll }, t) => {
+  const plain = new MongoClient(uri);
+  t.after(() => plain.close());
+  if ((await plain.db().admin().buildInfo()).versionArray[0] < 5) {
+    t.skip('the stable API came with 5.0');
+    return;
+  }
   assert.equal(await coll.findOne(), null);
   await assert.rejects(db.command({ dbStats: 1 }), { codeName: 'APIStrictError' });
 });

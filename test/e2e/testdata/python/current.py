@@ -72,6 +72,7 @@ class Application(unittest.TestCase):
             self.assertEqual([next(stream)["documentKey"] for _ in range(2)], numbered(2))
 
     def test_transactions(self):
+        self.coll.create_index("v")  # on 4.2, a transaction cannot create the collection
         with self.client.start_session() as session:
             session.with_transaction(lambda s: self.coll.insert_many(numbered(2), session=s))
             session.start_transaction()
@@ -97,6 +98,8 @@ class Application(unittest.TestCase):
         self.assertTrue(bucket.open_download_stream(bucket.upload_from_stream("file", data)).read() == data)
 
     def test_stable_api(self):
+        if self.client.server_info()["versionArray"][0] < 5:
+            self.skipTest("the stable API came with 5.0")
         db = self.enterContext(MongoClient(URI, server_api=ServerApi("1", strict=True)))[DATABASE]
         self.assertIsNone(db.missing.find_one())
         with self.assertRaises(OperationFailure) as refusal:
