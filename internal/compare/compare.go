@@ -18,8 +18,10 @@ import (
 )
 
 const (
-	// workers each have one connection to the other cluster, and start a request once in workerPace at most.
-	workers, workerPace = 4, 20 * time.Millisecond
+	// workers each have one connection to the other cluster. They take turns, so that no two keep a core from a loop at once.
+	workers, samplePace = 4, 5 * time.Millisecond
+	// lookPace is for one more worker, which looks at differences again.
+	lookPace = 20 * time.Millisecond
 	// These bound what waits for a worker.
 	maxQueued, maxQueuedBytes = 256, 16 << 20
 	// maxCopied is the largest request that is compared, and the largest reply that is kept instead of being asked for again.
@@ -65,10 +67,11 @@ func Start(ctx context.Context, cluster string, options *uri.Options, log *zap.L
 	c.looks.turn = make(places, 1)
 	c.suspects = suspects{room: make(places, maxSuspects), due: make(chan *check, maxSuspects), byShape: map[string]int{}}
 	go c.other.watch(c.ctx)
+	turns := time.Tick(samplePace)
 	for range workers {
-		go c.work(log, c.next)
+		go c.work(log, c.next, turns)
 	}
-	go c.work(log, c.suspects.next)
+	go c.work(log, c.suspects.next, time.Tick(lookPace))
 	return c
 }
 
@@ -123,16 +126,15 @@ func (c *Comparison) next(ctx context.Context) *check {
 	return &check{Sample: s, comparison: c}
 }
 
-func (c *Comparison) work(log *zap.Logger, next func(context.Context) *check) {
+func (c *Comparison) work(log *zap.Logger, next func(context.Context) *check, turns <-chan time.Time) {
 	conn := connection{other: c.other}
 	defer conn.close()
 	for k := next(c.ctx); k != nil && c.ctx.Err() == nil; k = next(c.ctx) {
-		rest := time.After(workerPace)
+		<-turns
 		if err := k.step(c.ctx, &conn); err != nil {
 			log.Error("a comparison has failed", zap.Error(err))
 			conn.close()
 		}
-		<-rest
 	}
 }
 

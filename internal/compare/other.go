@@ -90,7 +90,7 @@ func (c *connection) run(ctx context.Context, body []byte) (reply []byte, took t
 func (c *connection) open(ctx context.Context) error {
 	o, t := c.other, c.other.topology.Load()
 	for t == nil && o.fault.Load() == nil && ctx.Err() == nil {
-		time.Sleep(workerPace)
+		time.Sleep(lookPace)
 		t = o.topology.Load()
 	}
 	if t == nil || time.Now().Before(c.notBefore) {
