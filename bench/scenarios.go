@@ -103,9 +103,9 @@ var scenarios = []scenario{
 	stuckReads("stuck", "stop applying writes", stopApplying),
 	stuckReads("frozen", "freeze", freeze),
 	{
-		name: "mongos", title: "Point find, real mongos in front of the same mongod, 64 clients",
+		name: "mongos", title: "Find that cannot be merged, real mongos in front of the same mongod, 64 clients",
 		upstream: realShard, contenders: []contender{mongos, mongoroute}, stretch: serverRounds,
-		measure: steady(load{clients: 64, work: find(smallDocument)}),
+		measure: steady(load{clients: 64, work: loneFind}),
 		columns: latencyColumns, plot: cpu,
 		targets: []target{atMost(1.0/8, cpu, mongos)},
 	},

@@ -136,7 +136,7 @@ func manyTransactions() scenario {
 }
 
 func manyUsers() scenario {
-	return tenfold("users", "Point find, real mongod, 200 clients that have logged in", usualUsers, startDefault, scenario{
+	return tenfold("users", "Find that cannot be merged, real mongod, 200 clients that have logged in", usualUsers, startDefault, scenario{
 		upstream: &upstreamKind{start: func(ctx context.Context, _ *rig) (*upstream, error) { return startWithUsers(ctx, 10*usualUsers, nil) }},
 		stretch:  longRounds,
 		measure: func(ctx context.Context, t trial) (sample, error) {
@@ -146,7 +146,7 @@ func manyUsers() scenario {
 				return lasting.connectAs(int(turn.Add(1))%t.scale)(ctx, address)
 			}
 			t.upstream = &lasting
-			return steady(load{clients: 200, work: find(smallDocument)})(ctx, t)
+			return steady(load{clients: 200, work: loneFind})(ctx, t)
 		},
 	})
 }
