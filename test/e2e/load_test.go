@@ -14,9 +14,9 @@ import (
 )
 
 // connectLoad returns a driver that, unlike app.driver, may clear its pool.
-func connectLoad(t *testing.T, uri, db string) *mongo.Database {
+func connectLoad(t *testing.T, uri, db string, more ...*options.ClientOptions) *mongo.Database {
 	t.Helper()
-	client, err := mongo.Connect(options.Client().ApplyURI(uri).SetWriteConcern(writeconcern.Majority()).SetServerSelectionTimeout(stepTimeout))
+	client, err := mongo.Connect(append(more, options.Client().ApplyURI(uri).SetWriteConcern(writeconcern.Majority()).SetServerSelectionTimeout(stepTimeout))...)
 	must(t, err)
 	t.Cleanup(func() { _ = client.Disconnect(t.Context()) }) // with no wait for a proxy that has gone
 	return client.Database(db)

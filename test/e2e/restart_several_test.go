@@ -10,9 +10,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
+	"go.mongodb.org/mongo-driver/v2/event"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/test/mongotest"
@@ -128,19 +131,26 @@ func TestRestartOnTheSameAddressKeepsAnOldDriversCursorsAndReadsFresh(t *testing
 
 func TestRestartAKillEndsNoChangeStream(t *testing.T) {
 	t.Parallel()
-	for _, options := range []string{"loadBalanced=true", "loadBalanced=false"} {
-		t.Run(options, func(t *testing.T) {
+	for _, balanced := range []bool{true, false} {
+		t.Run(fmt.Sprint("loadBalanced=", balanced), func(t *testing.T) {
 			t.Parallel()
 			a, b := startPeers(t, proxyOptions{cluster: replayAll})
+			var lost, found atomic.Bool
+			driver := options.Client().SetLoadBalanced(balanced).SetServerMonitor(&event.ServerMonitor{
+				ServerHeartbeatFailed:    func(*event.ServerHeartbeatFailedEvent) { lost.Store(true) },
+				ServerHeartbeatSucceeded: func(*event.ServerHeartbeatSucceededEvent) { found.Store(lost.Load()) },
+			})
 			front, writer := mongotest.Use(t, mongotest.StartRelay, a.proxy.Address), b.dial()
 			writer.ok("create", coll)
-			stream, err := connectLoad(t, "mongodb://"+front.Address+"/?"+options, a.db).Collection(coll).Watch(t.Context(), mongo.Pipeline{})
+			stream, err := connectLoad(t, "mongodb://"+front.Address+"/?heartbeatFrequencyMS=500", a.db, driver).Collection(coll).Watch(t.Context(), mongo.Pipeline{})
 			must(t, err)
 			front.Redirect(a.proxy.Address, b.proxy.Address)
 			for id := range 3 {
 				if id == 1 {
 					a.proxy.Kill()
 					defer func() { must(t, a.proxy.Start(t.Context())) }()
+					// The Go driver gives a stream up if its monitor clears the pool while it resumes.
+					await(t, "the driver's monitor to connect again", func() bool { return balanced || found.Load() })
 				}
 				writer.ok(failoverMajority(insertOf(doc("_id", id)))...)
 				if !stream.Next(bounded(t)) {
