@@ -3,6 +3,7 @@ package forward
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/mongoroute/mongoroute/internal/merge"
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
@@ -85,8 +86,12 @@ func (b *batch) probe(r *request) {
 	b.carry(merge.Probe(b.group.template, &r.merge.part, r.merge.index, b.number, limit), nil, nil, func(reply *command.Reply) {
 		b.unanswered = append(b.unanswered, b.history.Unanswered...)
 		lost := b.history.Last != route.Answered || merge.Killed(reply)
+		refused := !reply.OK && !b.history.Tried() && !merge.Blocked(reply)
+		_, hasPrimary := b.group.member.router.view.Description.Primary()
 		switch {
-		case !reply.OK && !b.history.Tried() || lost && b.lostProbes == maxLostProbes:
+		case refused && hasPrimary && loop.Now()-began >= limit.Truncate(time.Millisecond): // it has spent its time waiting for a connection
+			b.bound.Expired()
+		case refused || lost && b.lostProbes == maxLostProbes:
 			b.repeatAll()
 			return
 		case lost:

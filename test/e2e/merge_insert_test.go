@@ -64,8 +64,18 @@ func startInserters(t *testing.T, o proxyOptions) *crowd {
 func TestABlockedDocumentHoldsOnlyItsOwnInsert(t *testing.T) {
 	t.Parallel()
 	needsServer(t, 4, 4)
-	c, next := startInserters(t, proxyOptions{}), 1
-	direct := c.direct(member(t, east))
+	t.Run("nearby", func(t *testing.T) { blockTwoInserts(t, startInserters(t, proxyOptions{})) })
+	t.Run("while a probe waits for a connection for longer than its bound", func(t *testing.T) {
+		c := startInserters(t, proxyOptions{})
+		c.relay.SetRoundTrip(60 * time.Millisecond)
+		c.relay.Cut()
+		c.dial().count()
+		blockTwoInserts(t, c)
+	})
+}
+
+func blockTwoInserts(t *testing.T, c *crowd) {
+	next, direct := 1, c.direct(member(t, east))
 	await(t, "a batch with blocked documents", func() bool {
 		before, x, blocked := c.scrape().sum("merged_commands_total"), newTransaction(), []int{10, 15}
 		direct.ok(x.with(insertOf(doc("_id", next+blocked[0]))...)...)
