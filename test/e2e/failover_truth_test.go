@@ -284,7 +284,11 @@ func truthRepeatOutlivesItsPrimary(t *testing.T, s failoverSet) {
 	c.send(timeSeriesPoint()...)
 	awaitCount(t, "points on the primary", 1, func() int { return len(batch(t, a.direct(old).ok("find", "points"))) })
 	old.Relay.Cut()
-	a.awaitRunning(old, "commitTransaction", 1)
+	if serverAtLeast(t, 8, 1) { // whose repeat waits by itself
+		awaitCount(t, "the insert and its repeat", 2, func() int { return a.running(old, "insert") })
+	} else {
+		a.awaitRunning(old, "commitTransaction", 1)
+	}
 	c.unanswered()
 	old.Kill()
 	catchUp()

@@ -101,7 +101,7 @@ func TestACertificateKeepsItsUsersAndItsRolesRestrictions(t *testing.T) {
 	a := owner.like(listOf(certificates...))
 	for i, certificate := range certificates {
 		for _, address := range []string{a.admin.Address, a.address()} {
-			if *overSharded && i == 1 && address == a.admin.Address { // a mongos overlooks the restrictions of a certificate's own roles
+			if i == 1 && address == a.admin.Address && (*overSharded || serverAtLeast(t, 8, 1)) { // these overlook the restrictions of a certificate's own roles
 				continue
 			}
 			accepted(t, showCertificate(a.dialFrom("127.0.0.1", address, certificate)))
