@@ -34,12 +34,12 @@ type batch struct {
 
 // send uses a connection that the request has borrowed, for itself or for all that wait in its group.
 func (m *merging) send(u *upstream) {
+	defer u.reclaim()
 	r, g := m.r, m.group
 	if g == nil || g.waiting.Len() == 0 || u.demandsLogin || !g.proven || g.Paused(r.now()) || !m.mayBoard() || !g.waiting.Front().Value.merge.mayBoard() {
 		r.send(u)
 		return
 	}
-	defer u.reclaim()
 	rt := r.router
 	b, parts, size := &batch{group: g, place: m.place}, &rt.parts, g.BatchSize(g.kind, g.member.Pool.RoundTrip())
 	b.node.Value, m.place = b, place{}

@@ -23,7 +23,6 @@ const (
 
 // send writes the request to a borrowed connection, unless a last look shows that it must not go.
 func (r *request) send(u *upstream) {
-	defer u.reclaim()
 	var edits command.Edits
 	if r.wait.waited && r.cmd.MaxTime != 0 { // the time waited comes off
 		edits.MaxTime = cmp.Or(r.deadline()-r.router.loop.Now(), -1)
