@@ -43,6 +43,12 @@ func (m *merging) send(u *upstream) {
 	rt := r.router
 	b, parts, size := &batch{group: g, place: m.place}, &rt.parts, g.BatchSize(g.kind, g.member.Pool.RoundTrip())
 	b.node.Value, m.place = b, place{}
+	defer func() {
+		if b.count == 0 { // a panic has cut the boarding short
+			b.place.free()
+			rt.loop.Post(b.disband)
+		}
+	}()
 	parts.Reset()
 	b.board(r)
 	for g.waiting.Len() > 0 && !parts.Full(size) && g.waiting.Front().Value.merge.mayBoard() {
@@ -85,6 +91,14 @@ func (b *batch) board(r *request) {
 	if r.cmd.MaxTime != 0 {
 		r.wakeUp(r.deadline(), func() { r.fail(command.MaxTimeMSExpired, "operation exceeded time limit") })
 	}
+}
+
+// disband has the requests go by themselves, since none has run.
+func (b *batch) disband() {
+	b.requests.Each(func(r *request) {
+		r.history = route.History{Class: r.history.Class}
+		r.contain(r.merge.goAlone)
+	})
 }
 
 // carry sends a command for the batch, on a connection that is lent already unless that is nil.

@@ -38,10 +38,7 @@ func (b *batch) inserted(reply *command.Reply) {
 		b.answer(&result)
 	case ranNone:
 		b.end(outcome != route.Answered)
-		b.requests.Each(func(r *request) {
-			r.history = route.History{Class: r.history.Class}
-			r.contain(r.merge.goAlone)
-		})
+		b.disband()
 	case reply.OK && !merge.Blocked(reply) && !merge.Killed(reply): // all have run, and it is their write concern that has taken long or failed
 		g.Judge(outcome != route.Answered, rt.loop.Now())
 		b.repeatAll()
