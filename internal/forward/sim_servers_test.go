@@ -221,15 +221,16 @@ func (s *simSet) Connect(_ context.Context, d cluster.Dial) {
 	})
 }
 
+// checkConnections counts each user's, since the proxy's own account has a pool beside the clients'.
 func (n *node) checkConnections() {
-	open := 0
+	open := map[uint64]int{}
 	for _, c := range n.conns {
-		if c.IsOpen() {
-			open++
+		if u, ok := c.Handler.(*upstream); ok && c.IsOpen() {
+			user := u.slot.User().ID()
+			if open[user]++; open[user] > n.maxConns {
+				n.fail("one user has more than %d connections to %s", n.maxConns, n.address)
+			}
 		}
-	}
-	if open > n.maxConns {
-		n.fail("%d connections to %s, where the limit is %d", open, n.address, n.maxConns)
 	}
 }
 
