@@ -74,6 +74,9 @@ func (p *pool) reserve(waiters bool) bool {
 	m, limits := p.member, p.member.limits.Load()
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if !waiters && int(p.open.Load()) >= limits.Min { // another loop has filled the pool meanwhile
+		return false
+	}
 	if p.closed.Load() || p.room(limits) <= 0 || limits.Connecting > 0 && int(p.connecting.Load()) >= limits.Connecting {
 		m.unstarve(p)
 		return false
