@@ -185,11 +185,16 @@ peers: [%s, %s]
 		in.readPort.Address, in.adminPort.Address, r.instances[0].peerRelay.Address, r.instances[1].peerRelay.Address)
 }
 
-// close keeps the proxies' logs after a failure.
+// close keeps the logs after a failure.
 func (r *rig) close(failed bool) (err error) {
 	for _, in := range r.instances {
 		if failed && in != nil && in.Proxy != nil {
-			err = errors.Join(err, keepLog(in.Log()))
+			err = errors.Join(err, keepLog("proxy", in.Log()))
+		}
+	}
+	for member := range r.relays {
+		if failed {
+			err = errors.Join(err, keepLog("member", member.Log()))
 		}
 	}
 	for _, opened := range slices.Backward(r.opened) {
@@ -198,12 +203,12 @@ func (r *rig) close(failed bool) (err error) {
 	return errors.Join(err, os.RemoveAll(r.dir))
 }
 
-func keepLog(log string) error {
+func keepLog(of, log string) error {
 	file, err := os.CreateTemp("", "mongoroute-chaos-*.log")
 	if err != nil {
 		return err
 	}
 	_, err = file.WriteString(log)
-	fmt.Fprintln(os.Stderr, "a proxy's log is in", file.Name())
+	fmt.Fprintf(os.Stderr, "a %s's log is in %s\n", of, file.Name())
 	return errors.Join(err, file.Close())
 }
