@@ -117,6 +117,21 @@ func (s *faultEnv) awaitFailover(ctx context.Context) (err error) {
 	return err
 }
 
+// withLongTransactions lifts the rig's short limit on transactions while do runs. A transaction keeps the limit that it began under.
+func (s *faultEnv) withLongTransactions(ctx context.Context, do func() error) error {
+	primary, err := s.set.Primary(ctx)
+	if err != nil {
+		return err
+	}
+	limit := func(seconds int) error {
+		return primary.Admin(ctx, mongotest.Doc("setParameter", 1, "transactionLifetimeLimitSeconds", seconds))
+	}
+	if err := limit(600); err != nil {
+		return err
+	}
+	return errors.Join(do(), limit(transactionLifetime))
+}
+
 func stepDown(ctx context.Context, s *faultEnv) error {
 	return mongotest.Wait(ctx, "a step-down", func(ctx context.Context) error {
 		_, err := s.set.StepDown(ctx)

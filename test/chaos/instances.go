@@ -92,8 +92,17 @@ func watchOwnChange(ctx context.Context, w *worker) (err error) {
 	return nil
 }
 
-// restartProxies restarts one instance after the other.
+// restartProxies lets no transaction expire, as one can within the rig's limit on a busy machine, since that would be an error for a
+// spared driver. The step-down ends those that other workers have left open meanwhile.
 func restartProxies(ctx context.Context, s *faultEnv) error {
+	if err := s.withLongTransactions(ctx, func() error { return restartInTurn(ctx, s) }); err != nil {
+		return err
+	}
+	return stepDown(ctx, s)
+}
+
+// restartInTurn restarts one instance after the other.
+func restartInTurn(ctx context.Context, s *faultEnv) error {
 	var clients []traffic.Client
 	for i, kind := range sparedKinds {
 		d, err := kind.dial(s.rig, users[i])

@@ -46,6 +46,7 @@ func (w *worker) insert(ctx context.Context, id string) error {
 	w.history.recordOutcome(id, outcomeOf(err))
 	if isDuplicate(err) {
 		w.history.violate(repeated, "the only insert of %s met a duplicate", id)
+		return nil // the check has had its say. As an error, it could keep a whole crowd from ever succeeding
 	}
 	return err
 }

@@ -8,25 +8,17 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/auth"
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
-	"github.com/mongoroute/mongoroute/test/mongotest"
 	"github.com/mongoroute/mongoroute/test/mongotest/traffic"
 )
 
 // neighbours has hostile clients of one of the workers' users, beside whom every worker must succeed at each of its jobs.
 func neighbours(ctx context.Context, s *faultEnv) error {
-	primary, err := s.set.Primary(ctx)
+	var hostile *traffic.Neighbours
+	err := s.withLongTransactions(ctx, func() (err error) { // theirs must not end by itself
+		hostile, err = traffic.StartNeighbours(ctx, traffic.NeighbourOptions{Connect: s.connectNeighbour, Database: database, Blocked: 30, Readers: 14, Uploaders: 4})
+		return err
+	})
 	if err != nil {
-		return err
-	}
-	// A transaction keeps the limit that it began under, and this one must not end by itself.
-	lifetime := func(seconds int) error {
-		return primary.Admin(ctx, mongotest.Doc("setParameter", 1, "transactionLifetimeLimitSeconds", seconds))
-	}
-	if err := lifetime(600); err != nil {
-		return err
-	}
-	hostile, err := traffic.StartNeighbours(ctx, traffic.NeighbourOptions{Connect: s.connectNeighbour, Database: database, Blocked: 30, Readers: 14, Uploaders: 4})
-	if err = errors.Join(err, lifetime(transactionLifetime)); err != nil {
 		return err
 	}
 	return errors.Join(s.load.Advance(), hostile.Close())

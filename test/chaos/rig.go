@@ -18,7 +18,8 @@ const (
 	password = "chaos-password"
 	cluster  = "main"
 
-	transactionLifetime = 5 // seconds
+	// transactionLifetime, in seconds, is short, so that the locks of a transaction that has lost its client do not stop the run for long.
+	transactionLifetime = 5
 )
 
 // users have the same rights, and pools and sessions of their own.
