@@ -14,6 +14,7 @@ import (
 
 	"github.com/mongoroute/mongoroute/internal/ops/status"
 	"github.com/mongoroute/mongoroute/internal/ops/switchover"
+	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/sdam"
 )
 
@@ -75,14 +76,14 @@ func (c *Cluster) Switchover(ctx context.Context, step string, o switchover.Opti
 	}
 	switch h := &c.hold; step {
 	case switchover.Look:
-		c.awaitSuccessors(ctx, o)
+		err = c.awaitSuccessors(ctx, o)
 		result.Excluded = c.View().excluded
-		_, _, err = successors(c.View(), o)
 		if err == nil {
 			err = c.List(&status.Filter{MinAge: briefWork(c.View())}, true, &result.Work)
 			h.looked.Store(&look{time.Now(), result.Work.Summary()})
 		}
 	case switchover.Prepare:
+		c.greetUnknown(ctx)
 		var f field
 		f, err = c.arrange(ctx, o, 2*commandTime) // it may need new connections, and no request is held yet
 		result.Frozen = f.unwanted
@@ -153,17 +154,34 @@ func (c *Cluster) release(due func() bool) {
 
 // awaitSuccessors gives the monitors a moment. A member that has just restarted may not have been checked since,
 // and a primary says that it is none while it tries to step down, also if it then stays.
-func (c *Cluster) awaitSuccessors(ctx context.Context, o switchover.Options) {
+func (c *Cluster) awaitSuccessors(ctx context.Context, o switchover.Options) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*commandTime)
 	defer cancel()
-	_ = c.Instance.poll(ctx, func() bool { // the caller says what is missing
+	_ = c.Instance.poll(ctx, func() bool { // at the timeout, err says what is missing
 		v := c.View()
 		unsure := v.Description.Type == sdam.ReplicaSetNoPrimary || v.Description.Type == sdam.ReplicaSetWithPrimary &&
 			slices.ContainsFunc(v.Description.Servers, func(s sdam.Server) bool { return s.Type != sdam.RSPrimary && s.Type != sdam.RSSecondary })
-		if _, _, err := successors(v, o); err == nil || !unsure {
+		_, _, err = successors(v, o)
+		if err == nil || !unsure {
 			return true
 		}
 		v.Deployment.Topology.RequestCheck()
 		return false
 	})
+	return err
+}
+
+// greetUnknown connects to the members that were down at their last check, so that discovery has their handshakes.
+// One that is back could otherwise win unseen, though it must not.
+func (c *Cluster) greetUnknown(ctx context.Context) {
+	var asking sync.WaitGroup
+	for _, s := range c.View().Description.Servers {
+		if !s.Type.Known() {
+			asking.Go(func() {
+				answered := c.ask(s.Address, command.IsMaster(), func([]byte) error { return nil })
+				_ = c.await(ctx, commandTime+c.linkTime(s.Address), answered) // if it is still down, it cannot win
+			})
+		}
+	}
+	asking.Wait()
 }

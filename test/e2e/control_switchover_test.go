@@ -42,6 +42,7 @@ func TestSwitchover(t *testing.T) {
 		{"passes over a member that is locked", switchoverPassesOverALock},
 		{"gives the role back to the old primary, and not to an excluded member", switchoverTakesBack},
 		{"and include notice a member that has just restarted", switchoverAfterARestart},
+		{"keeps an excluded member from winning that has just restarted", switchoverFreezesARestartedMember},
 		{"steers two instances as one", switchoverOfTwo},
 	})
 }
@@ -328,4 +329,18 @@ func TestSwitchoverNamesThePrivilegeThatItLacks(t *testing.T) {
 	s := startProxy(t, proxyOptions{uri: mongotest.WithAccount(set.URI(), "weak", passwordMarker) + longTimeouts, admin: true})
 	s.begin("switchover").fails("replSetStateChange")
 	equal(t, "paused", s.cluster().Paused, false)
+}
+
+func switchoverFreezesARestartedMember(t *testing.T, set failoverSet) {
+	secondaries := set.others(set.primary(t))
+	back, wanted := secondaries[0], secondaries[1] // of two equals, a primary prefers the first
+	back.Kill()
+	s := startProxy(t, proxyOptions{uri: set.URI(), query: "&heartbeatFrequencyMS=600000", admin: true})
+	await(t, "the member to be down", func() bool { return strings.Contains(s.proxy.Log(), back.Address+" is still Unknown") })
+	s.do("exclude", back.Address)
+	must(t, back.Start(t.Context()))
+	set.settle(t)
+	s.dial().ok(everywhere(insertOf(doc()))...) // so that neither is behind
+	s.do("switchover")
+	equal(t, "the primary", set.primary(t), wanted)
 }
