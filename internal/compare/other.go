@@ -70,6 +70,9 @@ type connection struct {
 	notBefore time.Time // of the next attempt to connect
 }
 
+// startPause is between two looks at whether the topology has been started.
+const startPause = 20 * time.Millisecond
+
 var errNoServer = errors.New("no server is known")
 
 // run is a Runner.
@@ -90,7 +93,7 @@ func (c *connection) run(ctx context.Context, body []byte) (reply []byte, took t
 func (c *connection) open(ctx context.Context) error {
 	o, t := c.other, c.other.topology.Load()
 	for t == nil && o.fault.Load() == nil && ctx.Err() == nil {
-		time.Sleep(lookPace)
+		time.Sleep(startPause)
 		t = o.topology.Load()
 	}
 	if t == nil || time.Now().Before(c.notBefore) {
