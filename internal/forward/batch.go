@@ -27,6 +27,7 @@ type batch struct {
 	count    int                 // that it began with
 	carrier  *request            // nil once it has ended
 	history  route.History       // of the last carrier, once it has
+	took     time.Duration       // by that one, since it was sent
 	checks   int
 
 	insertBatch
@@ -106,7 +107,7 @@ func (b *batch) carry(body []byte, server *sdam.Server, u *upstream, then func(*
 	g, rt := b.group, b.group.member.router
 	message := rt.instance.Buffers.Get(opmsg.HeaderSize + 5 + len(body))
 	defer message.Release()
-	r := rt.begin(message.With(opmsg.AppendMsg(message.B, 0, 0, 0, body)), g.user, origin{kind: housekeeping, history: &b.history,
+	r := rt.begin(message.With(opmsg.AppendMsg(message.B, 0, 0, 0, body)), g.user, origin{kind: housekeeping, batch: b,
 		callback: rt.guarded(func(reply []byte) {
 			b.carrier = nil
 			b.place.free()
@@ -116,6 +117,13 @@ func (b *batch) carry(body []byte, server *sdam.Server, u *upstream, then func(*
 	rt.housekeeping.PushBack(&r.listed)
 	b.carrier, r.member, r.server, r.deployment, r.history.Spent = r, g.member, server, g.member.Deployment, true
 	r.contain(func() { r.launch(u) })
+}
+
+// carried takes the carrier's end. b may be nil.
+func (b *batch) carried(carrier *request) {
+	if b != nil {
+		b.history, b.took = carrier.history, carrier.router.loop.Now()-carrier.sentAt
+	}
 }
 
 func (b *batch) check() {

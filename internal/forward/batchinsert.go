@@ -20,9 +20,10 @@ type insertBatch struct {
 	number     command.Number
 	unanswered []route.Process // may yet run an attempt
 	sharing    int             // how many are being repeated
-	bound      merge.ProbeBound
-	lostProbes int // in a row
-	kills      int // that have named the batch's session, for one of its clients
+	probed     *request        // by the latest probe, or nil
+	probeTook  time.Duration   // of the last one that has not blocked
+	lostProbes int             // in a row
+	kills      int             // that have named the batch's session, for one of its clients
 }
 
 func (b *batch) inserted(reply *command.Reply) {
@@ -69,7 +70,7 @@ func (b *batch) sortOut() {
 	case b.carrier != nil:
 	case b.requests.Len() == 0 || b.requests.Len() == 1 && b.sharing == 0:
 		b.repeatAll()
-	case b.sharing == 0 || !b.requests.Front().Value.merge.blocked: // the blocked ones come last, and would keep the session from the repeats
+	case b.sharing == 0 || b.requests.Front().Value.merge.expiredProbes == 0: // the blocked ones come last, and would keep the session from the repeats
 		b.probe(b.requests.Front().Value)
 	}
 }
@@ -77,35 +78,41 @@ func (b *batch) sortOut() {
 // maxLostProbes is how often one is sent again before the inserts are left to find a primary each by itself.
 const maxLostProbes = 4
 
+// probe waits for a primary and a connection as its insert would. Its bound counts only at the server.
 func (b *batch) probe(r *request) {
-	loop := r.router.loop
-	began, limit := loop.Now(), earliest(b.bound.Time(), r.timeLeft())
+	rt := r.router
+	searchUntil, limit := rt.loop.Now()+rt.view.HoldLimit(), earliest(merge.ProbeTime(r.merge.expiredProbes, b.probeTook), r.timeLeft())
+	b.probed = r
 	b.carry(merge.Probe(b.group.template, &r.merge.part, r.merge.index, b.number, limit), nil, nil, func(reply *command.Reply) {
 		b.unanswered = append(b.unanswered, b.history.Unanswered...)
 		lost := b.history.Last != route.Answered || merge.Killed(reply)
 		refused := !reply.OK && !b.history.Tried() && !merge.Blocked(reply)
-		_, hasPrimary := b.group.member.router.view.Description.Primary()
 		switch {
-		case refused && hasPrimary && loop.Now()-began >= limit.Truncate(time.Millisecond): // it has spent its time waiting for a connection
-			b.bound.Expired()
+		case b.probeIsObsolete():
 		case refused || lost && b.lostProbes == maxLostProbes:
+			for other := range b.requests.All() { // the probe's search has been theirs
+				other.wait.searchUntil = searchUntil
+			}
 			b.repeatAll()
 			return
 		case lost:
 			b.lostProbes++
-		case r.merge.batch != b: // it has ended meanwhile
 		case merge.Blocked(reply):
-			b.bound.Expired()
-			b.lostProbes, r.merge.blocked = 0, true
+			b.lostProbes = 0
+			r.merge.expiredProbes++
 			r.node.Remove()
 			b.requests.PushBack(&r.node)
 		default:
-			b.bound.Ended(loop.Now() - began)
-			b.lostProbes = 0
+			b.lostProbes, b.probeTook = 0, b.took
 			r.contain(func() { b.repeat(r) })
 		}
 		b.sortOut()
 	})
+}
+
+// probeIsObsolete reports whether the probe's insert has ended meanwhile, and so must not be sent. b may be nil.
+func (b *batch) probeIsObsolete() bool {
+	return b != nil && b.probed != nil && b.probed.merge.batch != b
 }
 
 func (b *batch) repeatAll() {

@@ -120,9 +120,7 @@ func (r *request) deliver(reply reply) {
 	r.stats.answer(reply.body)
 	switch from := r.origin; {
 	case from.kind == housekeeping:
-		if from.history != nil {
-			*from.history = r.history
-		}
+		from.batch.carried(r)
 		r.finish()
 		from.callback(reply.body)
 	case r.abandoned || r.cmd.Unacknowledged():

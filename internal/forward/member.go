@@ -120,7 +120,7 @@ func (rt *Router) Evacuate(m *cluster.Member, all bool) {
 func movable(r *request) bool {
 	h := r.history
 	h.Record(route.Unknown)
-	h.Spent = h.Spent && r.origin.history == nil // a batch's requests go on by themselves
+	h.Spent = h.Spent && r.origin.batch == nil // a batch's requests go on by themselves
 	return r.message.B != nil && r.server.Type == sdam.RSPrimary && route.Resend(&h, route.Unknown, r.deployment.Options.MaxAdaptiveRetries) == route.AnyServer
 }
 

@@ -60,9 +60,9 @@ type merging struct {
 	place  place // if it is on its way by itself
 	queued bool  // it counts toward its group's
 
-	batch   *batch // that stands for it at the server, or nil
-	index   int    // in that
-	blocked bool   // a probe has found its insert so
+	batch         *batch // that stands for it at the server, or nil
+	index         int    // in that
+	expiredProbes int    // that have found its insert blocked, or slow
 	// shares is the batch under whose number it is being repeated, or nil.
 	shares         *batch
 	killsOutlasted int

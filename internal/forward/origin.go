@@ -6,7 +6,6 @@ import (
 	"github.com/mongoroute/mongoroute/internal/cluster"
 	"github.com/mongoroute/mongoroute/internal/netio/buffer"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
-	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
 
@@ -25,15 +24,16 @@ type origin struct {
 	kind originKind
 
 	// For a translated command or a step.
-	run   *scriptRun
-	index int // in the script's step
+	run             *scriptRun
+	index           int  // in the script's step
+	keepsConnection bool // for the next step
 
 	// For housekeeping.
 	callback  func(reply []byte)
-	written   func()         // unless nil, it is called whenever the command goes to a server
-	history   *route.History // unless nil, the command stands for merged requests, and this gets how it went
-	urgent    bool           // clients' requests wait for it, so it does not queue behind them
-	versioned bool           // a server has asked for its apiVersion
+	written   func() // unless nil, it is called whenever the command goes to a server
+	batch     *batch // unless nil, the command stands for its requests
+	urgent    bool   // clients' requests wait for it, so it does not queue behind them
+	versioned bool   // a server has asked for its apiVersion
 
 	// For the proxy's own commands.
 	server   string        // unless empty, the only one that may get it
@@ -79,6 +79,9 @@ func (r *request) launch(on *upstream) {
 		r.pin(r.origin.server)
 	}
 	err := r.parse()
+	if r.origin.batch != nil { // its maxTimeMS is for the server alone, and no deadline
+		r.cmd.MaxTime = 0
+	}
 	switch {
 	case err != nil:
 		r.reject(err)

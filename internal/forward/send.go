@@ -31,6 +31,9 @@ func (r *request) send(u *upstream) {
 	case r.leftWhileWaiting():
 		u.slot.Release()
 		r.finish()
+	case r.origin.batch.probeIsObsolete():
+		u.slot.Release()
+		r.fail(command.Interrupted, "its insert has ended")
 	case r.mustLogInOn(u):
 		u.slot.Release()
 		r.reject(command.LoginRequired(r.cmd.Name))

@@ -14,21 +14,17 @@ import (
 const (
 	batchTime = 150 * time.Millisecond
 	probeTime = 50 * time.Millisecond
+	// maxDoublings takes that to about an hour.
+	maxDoublings = 16
 	// An insert with a shorter maxTimeMS goes alone, or another's wait could use it up.
 	leastMaxTime = 5 * time.Second
 )
 
-// ProbeBound is the time limit of a batch's next probe. It grows while probes run out of it, since they may only be slow. The zero value is the least.
-type ProbeBound struct{ beyondLeast time.Duration }
-
-// Time returns it.
-func (b *ProbeBound) Time() time.Duration { return probeTime + b.beyondLeast }
-
-// Expired follows a probe that has run out of it.
-func (b *ProbeBound) Expired() { b.beyondLeast = min(2*b.Time(), time.Hour) - probeTime }
-
-// Ended follows one that has not.
-func (b *ProbeBound) Ended(took time.Duration) { b.beyondLeast = max(2*took-probeTime, 0) }
+// ProbeTime returns the time limit of a probe. It doubles with each earlier one of the same insert that has run out of it, since that
+// may only be slow. lastTook is the time of the batch's last probe that has not, or 0.
+func ProbeTime(expired int, lastTook time.Duration) time.Duration {
+	return max(probeTime<<min(expired, maxDoublings), 2*lastTook)
+}
 
 func insertField(w *bsonwalk.Walker) field {
 	switch string(w.Key) {

@@ -98,6 +98,65 @@ func blockTwoInserts(t *testing.T, c *crowd) {
 	})
 }
 
+func TestUnblockedInsertsEndWhileTheTransactionIsOpen(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 4, 4)
+	t.Run("behind many blocked ones", func(t *testing.T) { blockInserts(t, startInserters(t, proxyOptions{}), 14, func() {}) })
+	t.Run("after a probe's reply is lost", func(t *testing.T) {
+		c := startInserters(t, proxyOptions{})
+		blockInserts(t, c, 2, func() { c.relay.CutReply("stmtIds", 0) })
+	})
+}
+
+// blockInserts has a transaction hold the documents of so many clients, which come one after another.
+func blockInserts(t *testing.T, c *crowd, count int, prepare func()) {
+	const first = 6
+	next, direct := 1, c.direct(member(t, east))
+	await(t, "a batch with blocked documents", func() bool {
+		before, x := c.scrape().sum("merged_commands_total"), newTransaction()
+		for i := range count {
+			direct.ok(x.with(insertOf(doc("_id", next+first+i))...)...)
+		}
+		prepare()
+		c.send(func(i int) []any { return insertOf(doc("_id", next+i, "v", 1)) })
+		for _, client := range slices.Concat(c.clients[:first], c.clients[first+count:]) {
+			equal(t, "n", number(t, accepted(t, client.reply()), "n"), 1)
+		}
+		direct.on("admin").ok(x.with("abortTransaction", 1)...) // which fails if it has expired
+		for _, client := range c.clients[first : first+count] {
+			equal(t, "n after the abort", number(t, accepted(t, client.reply()), "n"), 1)
+		}
+		equal(t, "documents", direct.count("v", 1, "_id", doc("$gte", next)), crowdSize)
+		next += crowdSize
+		return c.scrape().sum("merged_commands_total") > before
+	})
+}
+
+func TestAProbeThatWaitsIsNotSentOnceItsClientHasLeft(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 4, 4)
+	const unblocked = 6
+	server := member(t, east)
+	c, x := startCrowd(t, proxyOptions{uri: server.URI()}), newTransaction()
+	direct := c.direct(server)
+	direct.ok("create", coll)
+	direct.ok(x.with(insertOf(numbered(crowdSize)[unblocked:]...)...)...)
+	c.send(func(i int) []any { return insertOf(doc("_id", i)) })
+	for _, client := range c.clients[:unblocked] {
+		accepted(t, client.reply())
+	}
+	release := c.occupy(server, 1)
+	c.awaitMetric(1, "pool_waiting_requests")
+	for _, client := range c.clients {
+		must(t, client.conn.Close())
+	}
+	c.awaitMetric(1, "client_connections")
+	direct.on("admin").ok(x.with("abortTransaction", 1)...)
+	release()
+	c.awaitMetric(0, "pool_waiting_requests")
+	equal(t, "documents", c.dial().count(), unblocked)
+}
+
 func TestABatchWhoseReplyIsLostIsAppliedOnce(t *testing.T) {
 	t.Parallel()
 	needsServer(t, 4, 4)
