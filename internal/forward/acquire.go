@@ -34,7 +34,7 @@ func (r *request) poolClaim() pool.Claim {
 	switch kind := r.cmd.Kind; {
 	case c.Lane == pool.LongWait:
 		c.MayBlock = !r.work.Busy() || r.cmd.MayStream()
-	case kind == command.Write || kind == command.Output || kind == command.Commit:
+	case kind == command.Write || kind == command.Output || kind == command.Commit || r.cmd.Linearizable:
 		c.MayBlock = true
 	}
 	if r.client != nil {

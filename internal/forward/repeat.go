@@ -35,7 +35,7 @@ func (n *numbering) settle(doubt route.Doubt, reply *command.Reply, u *upstream)
 	}
 	run := &scriptRun{r: r, script: check, then: func() { n.checked(check, doubt) }}
 	if first.Commands[0].SameConnection {
-		run.connection = u
+		run.loan = loan{u, r.member, r.server}
 	} else {
 		u.slot.Release()
 	}

@@ -32,6 +32,8 @@ func (r *request) handleReply(message buffer.Ref, reply *command.Reply) {
 	switch {
 	case outcome == route.Answered && doubt != route.NoDoubt:
 		r.number.settle(doubt, reply, u)
+	case reply.Clean() && r.origin.keepsConnection:
+		r.origin.run.handOn(r, u, func() { r.conclude(message, reply, outcome) })
 	case reply.Clean():
 		u.slot.Release()
 		r.conclude(message, reply, outcome)

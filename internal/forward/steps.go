@@ -8,20 +8,43 @@ import (
 	"github.com/mongoroute/mongoroute/internal/pool"
 	"github.com/mongoroute/mongoroute/internal/protocol/script"
 	"github.com/mongoroute/mongoroute/internal/route"
+	"github.com/mongoroute/mongoroute/sdam"
 )
 
 // scriptRun is the delegate of a request that takes several commands. Each is a request of its own: a child.
 type scriptRun struct {
-	r          *request
-	script     script.Script
-	then       func()           // takes the request on after the script, unless that has answered it
-	children   []*request       // running
-	next       []script.Command // to start once the client has read its replies
-	connection *upstream        // still lent, for a first command that needs it
-	dropped    bool             // a command has ended with no result, so the script is due its Abandon
-	timedOut   bool             // the command that is running was cancelled at the script's limit
-	starting   bool             // advance is on the stack
-	last       reply            // the script's answer, which only lasts until advance returns
+	r        *request
+	script   script.Script
+	then     func()           // takes the request on after the script, unless that has answered it
+	children []*request       // running
+	next     []script.Command // to start once the client has read its replies
+	loan     loan             // for the next command
+	dropped  bool             // a command has ended with no result, so the script is due its Abandon
+	timedOut bool             // the command that is running was cancelled at the script's limit
+	starting bool             // advance is on the stack
+	last     reply            // the script's answer, which only lasts until advance returns
+}
+
+// loan is a connection that is still lent, after the reply to a request. The zero value is none.
+type loan struct {
+	connection *upstream
+	member     *member
+	server     *sdam.Server
+}
+
+// handOn concludes a command that has succeeded on u. The next one goes there too, if it starts at once and the primary is the same.
+func (s *scriptRun) handOn(child *request, u *upstream, conclude func()) {
+	if primary, known := child.router.view.Description.Primary(); !known || primary.ElectionID != child.server.ElectionID {
+		u.slot.Release()
+		conclude()
+		return
+	}
+	s.loan = loan{u, child.member, child.server}
+	conclude()
+	if s.loan.connection != nil {
+		s.loan = loan{}
+		u.slot.Release()
+	}
 }
 
 // follow hands a request over to a script.
@@ -113,7 +136,7 @@ func (s *scriptRun) start(index int, c script.Command) {
 		s.dropped = true
 		return
 	}
-	from := origin{kind: scriptStep, run: s, index: index, server: c.Server, election: c.Election}
+	from := origin{kind: scriptStep, run: s, index: index, server: c.Server, election: c.Election, keepsConnection: c.KeepsConnection}
 	if c.AsClient {
 		from.kind = translated
 	}
@@ -138,11 +161,9 @@ func (s *scriptRun) start(index int, c script.Command) {
 	if c.Server == "" || r.work.Seeks() {
 		child.fresh.Freshness = r.fresh.Freshness
 	}
-	connection := s.connection
-	if connection != nil {
-		child.member, child.server, s.connection = r.member, r.server, nil
-	}
-	child.launch(connection)
+	lent := s.loan
+	child.member, child.server, s.loan = lent.member, lent.server, loan{}
+	child.launch(lent.connection)
 }
 
 // continueWith ends one of the script's commands with a reply.

@@ -19,8 +19,8 @@ const (
 // Claim says what a connection is wanted for.
 type Claim struct {
 	Lane Lane
-	// MayBlock marks the kind of request that must not fill its lane: a write,
-	// or the wait of a cursor that has had no data lately.
+	// MayBlock marks the kind of request that must not fill its lane: a write, a read that waits
+	// for a majority as one does, or the wait of a cursor that has had no data lately.
 	MayBlock bool
 	App      string
 	// Housekeeping marks a request of the proxy's. No place is kept for those, so they take none from a lone application.

@@ -13,7 +13,8 @@ import (
 )
 
 // Write is the script that runs a write in a transaction of the proxy's own. Nothing has happened before
-// the commit, and a commit can be repeated. It makes one try.
+// the commit, and a commit can be repeated. It makes one try. The commit has the statement's place in the pool,
+// as the plain write would: in the reserve it would keep clients' transactions waiting.
 type Write struct {
 	// Once the script has ended, one of these is set.
 	Answer *command.Reply // for the client
@@ -44,7 +45,7 @@ func Wrap(r *command.Request, message []byte, n command.Number, maxTime time.Dur
 		limit = maxTime
 	}
 	w.next = w.afterStatement
-	return w, script.Run(script.Command{Message: edited(r, message, &command.Edits{Number: n, MaxTime: limit, Wrap: true})})
+	return w, script.Run(script.Command{Message: edited(r, message, &command.Edits{Number: n, MaxTime: limit, Wrap: true}), KeepsConnection: true})
 }
 
 // Continue takes each command's result.

@@ -29,11 +29,12 @@ type jamPath struct {
 }
 
 var (
-	directly        = jamPath{name: "directly", bypass: true}
-	withDefaults    = jamPath{name: "with default settings"}
-	underAHardCap   = jamPath{name: "under a hard cap", query: "&maxPoolSize=100", places: 100, writePlaces: 95}
-	underACapOfFour = jamPath{name: "under a hard cap", query: "&maxPoolSize=4", places: 4}
-	pathsOfAllJams  = []jamPath{directly, withDefaults, underAHardCap}
+	directly         = jamPath{name: "directly", bypass: true}
+	withDefaults     = jamPath{name: "with default settings"}
+	underAHardCap    = jamPath{name: "under a hard cap", query: "&maxPoolSize=100", places: 100, writePlaces: 95}
+	underACapOfFour  = jamPath{name: "under a hard cap", query: "&maxPoolSize=4", places: 4}
+	cappedWithReplay = jamPath{name: "under a hard cap", query: "&maxPoolSize=4", cluster: "replay: {transactions: true, writes: true}", places: 4, writePlaces: 3}
+	pathsOfAllJams   = []jamPath{directly, withDefaults, underAHardCap}
 )
 
 // jam is blocked work, and the clients around it. Unless a test says otherwise they are

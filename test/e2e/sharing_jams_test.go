@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"testing"
 
@@ -12,6 +13,8 @@ import (
 func TestBlockedWorkStopsNoBystander(t *testing.T) {
 	failoverCases(t, 3, mongotest.Options{Args: manyTickets}, []failoverCase{
 		{"majority writes wait for replication", onEachPath(pathsOfAllJams, jamReplication)},
+		{"writes of many wait for replication, with replay on", onEachPath([]jamPath{directly, cappedWithReplay}, jamReplayedWrites)},
+		{"linearizable reads wait for replication", onEachPath([]jamPath{directly, cappedWithReplay}, jamLinearizableReads)},
 		{"writers wait for a transaction", onEachPath(pathsOfAllJams, jamTransaction)},
 		{"inserts wait for an fsync lock", onEachPath(pathsOfAllJams, jamFsyncLock)},
 		{"slow reads outnumber the pool", onEachPath([]jamPath{directly, withDefaults}, jamSlowReads)},
@@ -22,11 +25,23 @@ func TestBlockedWorkStopsNoBystander(t *testing.T) {
 	})
 }
 
-func jamReplication(t *testing.T, set failoverSet, j *jam) {
-	for _, secondary := range set.others(j.server) {
-		stopCopying(t, secondary, j.server)
-		t.Cleanup(func() { must(t, secondary.FailPoint(context.Background(), "stopReplProducer", "off", nil)) })
+// stopReplication lasts until resume is called, or the test ends.
+func (j *jam) stopReplication(set failoverSet) (resume func()) {
+	secondaries := set.others(j.server)
+	resume = func() {
+		for _, secondary := range secondaries {
+			must(j.t, secondary.FailPoint(context.Background(), "stopReplProducer", "off", nil))
+		}
 	}
+	j.t.Cleanup(resume)
+	for _, secondary := range secondaries {
+		stopCopying(j.t, secondary, j.server)
+	}
+	return resume
+}
+
+func jamReplication(t *testing.T, set failoverSet, j *jam) {
+	j.stopReplication(set)
 	j.blockWrites(100, failoverMajority(insertOf(doc("kind", "majority"))))
 	applied := j.runningWrites()
 	bystander := j.join()
@@ -56,6 +71,41 @@ func jamReplication(t *testing.T, set failoverSet, j *jam) {
 	bystander.ok(quickWrite...)
 	equal(t, "inserts applied", bystander.count("kind", "majority"), applied)
 	equal(t, "inserts that a majority has", number(t, bystander.ok("count", coll, "query", doc("kind", "majority"), "readConcern", doc("level", "majority")), "n"), 0)
+}
+
+// jamReplayedWrites has more of them than the reserve has places, which the proxy's own commits must leave to its clients'.
+func jamReplayedWrites(t *testing.T, set failoverSet, j *jam) {
+	const writes = 2 * defaultReserve
+	owner := j.join()
+	owner.ok(failoverMajority([]any{"insert", "other", "documents", numbered(writes)})...)
+	x := owner.openTransaction(0)
+	resume := j.stopReplication(set)
+	j.block(writes, func(c *client) {
+		update := doc("q", doc("_id", len(j.blocked)), "u", doc("$set", doc("done", true)), "multi", true)
+		c.send(failoverMajority([]any{"update", "other", "updates", bson.A{update}})...)
+	})
+	direct, running := j.direct(j.server), cmp.Or(j.writePlaces, writes)
+	applied := func() int { return number(t, direct.ok("count", "other", "query", doc("done", true)), "n") }
+	awaitCount(t, "writes applied", running, applied)
+	j.awaitQueued(writes - running)
+
+	owner.ok(x.with(insertOf(doc())...)...)
+	owner.on("admin").ok(x.with("commitTransaction", 1, "writeConcern", doc("w", 1))...)
+	resume()
+	j.awaitAccepted()
+	equal(t, "writes applied", applied(), writes)
+}
+
+func jamLinearizableReads(_ *testing.T, set failoverSet, j *jam) {
+	const reads = 8
+	resume := j.stopReplication(set)
+	j.block(reads, func(c *client) {
+		c.send("find", coll, "filter", doc("_id", smallID), "readConcern", doc("level", "linearizable"))
+	})
+	j.awaitQueued(reads - j.writePlaces)
+	j.join().readsGoOn()
+	resume()
+	j.awaitAccepted()
 }
 
 func jamTransaction(t *testing.T, _ failoverSet, j *jam) {

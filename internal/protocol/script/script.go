@@ -55,6 +55,8 @@ type Command struct {
 	Election bson.ObjectID
 	// SameConnection sends it, once, on the connection whose reply has started the script.
 	SameConnection bool
+	// KeepsConnection lets the next command go on its connection if it succeeds, so that that one does not queue.
+	KeepsConnection bool
 	// AsClient has it checked, routed and counted as if the client had sent it. Any other
 	// command is the proxy's means to an end, which no rule applies to and no table shows.
 	AsClient bool
