@@ -30,6 +30,8 @@ type Router interface {
 	// Call runs one of the proxy's own commands, on the given server if there is
 	// one. callback gets the reply's body, valid during the call, exactly once.
 	Call(as *User, body []byte, server string, callback func(reply []byte))
+	// CallWhile is Call for a command that is given up when ctx ends. callback may then not be called.
+	CallWhile(ctx context.Context, as *User, body []byte, server string, callback func(reply []byte))
 	// Evacuate takes from a replaced primary the requests that can go to another, or all of them.
 	Evacuate(m *Member, all bool)
 	// Drain reports whether a deployment that has been replaced still has requests.

@@ -117,7 +117,7 @@ func (c *Cluster) findUnfit(ctx context.Context, members []string, limit time.Du
 	var asking sync.WaitGroup
 	for i, address := range members {
 		asking.Go(func() {
-			causes[i] = c.await(ctx, limit+c.linkTime(address), c.ask(address, command.AskLocked(), command.LockError))
+			causes[i] = c.ask(ctx, limit, address, command.AskLocked(), command.LockError)
 		})
 	}
 	asking.Wait()
@@ -156,16 +156,23 @@ func (c *Cluster) linkTime(address string) time.Duration {
 	return 0
 }
 
-// call changes a member's state. The channel gets the error.
-func (c *Cluster) call(address string, body []byte) <-chan error {
-	return c.ask(address, body, command.StateChangeError)
+// changeState runs a command that changes a member's state.
+func (c *Cluster) changeState(ctx context.Context, address string, body []byte) error {
+	return c.ask(ctx, commandTime, address, body, command.StateChangeError)
 }
 
-// ask runs a command on a member as the URI's account. The channel gets what read makes of the reply.
-func (c *Cluster) ask(address string, body []byte, read func(reply []byte) error) <-chan error {
+// ask gives a command up at its limit, or a shutdown would wait for a member that is silent.
+func (c *Cluster) ask(ctx context.Context, limit time.Duration, address string, body []byte, read func(reply []byte) error) error {
+	wanted, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	return c.await(ctx, limit+c.linkTime(address), c.send(wanted, address, body, read))
+}
+
+// send runs a command on a member as the URI's account. The channel gets what read makes of the reply.
+func (c *Cluster) send(ctx context.Context, address string, body []byte, read func(reply []byte) error) <-chan error {
 	result := make(chan error, 1)
 	c.post(0, func(rt Router) {
-		rt.Call(c.Directory.proxyUser, body, address, func(reply []byte) { result <- read(reply) })
+		rt.CallWhile(ctx, c.Directory.proxyUser, body, address, func(reply []byte) { result <- read(reply) })
 	})
 	return result
 }
@@ -193,7 +200,7 @@ func (c *Cluster) freeze(ctx context.Context, members []string, d time.Duration)
 	var asking sync.WaitGroup
 	for i, address := range members {
 		asking.Go(func() {
-			if err := c.await(ctx, commandTime+c.linkTime(address), c.call(address, command.Freeze(d))); err != nil {
+			if err := c.changeState(ctx, address, command.Freeze(d)); err != nil {
 				errs[i] = fmt.Errorf("replSetFreeze on %s: %w", address, err)
 			}
 		})
@@ -205,7 +212,8 @@ func (c *Cluster) freeze(ctx context.Context, members []string, d time.Duration)
 // stepDown does not return while the command may still take effect, unless its error says so.
 func (c *Cluster) stepDown(ctx context.Context, address string, o switchover.Options) (lagging bool, err error) {
 	limit := catchUpTime(o) + commandTime
-	err = c.await(ctx, limit+c.linkTime(address), c.call(address, command.StepDown(max(o.Freeze, minFreeze), catchUpTime(o), limit)))
+	stepDown := command.StepDown(max(o.Freeze, minFreeze), catchUpTime(o), limit)
+	err = c.await(ctx, limit+c.linkTime(address), c.send(context.WithoutCancel(ctx), address, stepDown, command.StateChangeError))
 	if refusal, answered := errors.AsType[*command.Error](err); err == nil || answered && refusal.Code == command.ExceededTimeLimit {
 		return answered, nil
 	} else if !answered {
@@ -247,7 +255,7 @@ func (c *Cluster) awaitSuccessor(ctx context.Context, f field) (next string, tha
 			_ = c.freeze(ctx, []string{candidate}, 0) // if this fails, so does its election
 		}
 		pause := stepUpInterval
-		if c.await(ctx, commandTime+c.linkTime(candidate), c.call(candidate, command.StepUp())) == nil {
+		if c.changeState(ctx, candidate, command.StepUp()) == nil {
 			pause = winnerTime
 		}
 		turn, askAt = turn+1, time.Now().Add(pause)

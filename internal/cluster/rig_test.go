@@ -275,6 +275,10 @@ func (rt *fakeRouter) CloseClientsOf(u *User, password uint16) {
 	}
 }
 
+func (rt *fakeRouter) CallWhile(_ context.Context, as *User, body []byte, server string, callback func([]byte)) {
+	rt.Call(as, body, server, callback)
+}
+
 func (rt *fakeRouter) Call(_ *User, body []byte, server string, callback func([]byte)) {
 	r := rt.rig
 	r.mu.Lock()

@@ -178,8 +178,7 @@ func (c *Cluster) greetUnknown(ctx context.Context) {
 	for _, s := range c.View().Description.Servers {
 		if !s.Type.Known() {
 			asking.Go(func() {
-				answered := c.ask(s.Address, command.IsMaster(), func([]byte) error { return nil })
-				_ = c.await(ctx, commandTime+c.linkTime(s.Address), answered) // if it is still down, it cannot win
+				_ = c.ask(ctx, commandTime, s.Address, command.IsMaster(), func([]byte) error { return nil }) // if it is still down, it cannot win
 			})
 		}
 	}

@@ -1,6 +1,8 @@
 package forward
 
 import (
+	"context"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/mongoroute/mongoroute/internal/cluster"
@@ -61,16 +63,29 @@ func (rt *Router) Call(as *cluster.User, body []byte, server string, callback fu
 	rt.keepHouse(as, body, origin{kind: housekeeping, server: server, callback: rt.guarded(callback)})
 }
 
+// CallWhile is Call for a command that is given up when ctx ends.
+func (rt *Router) CallWhile(ctx context.Context, as *cluster.User, body []byte, server string, callback func(reply []byte)) {
+	serial := rt.keepHouse(as, body, origin{kind: housekeeping, server: server, callback: rt.guarded(callback)})
+	giveUp := func(r *request) {
+		if r.serial == serial {
+			r.contain(r.abandon)
+		}
+	}
+	context.AfterFunc(ctx, func() { rt.loop.Post(func() { rt.housekeeping.Each(giveUp) }) })
+}
+
 // callUrgently is Call for a command that clients' requests wait for.
 func (rt *Router) callUrgently(as *cluster.User, body []byte, server string, written func(), callback func(reply []byte)) {
 	rt.urgent++
 	rt.keepHouse(as, body, origin{kind: housekeeping, server: server, callback: rt.guarded(callback), written: written, urgent: true})
 }
 
-func (rt *Router) keepHouse(as *cluster.User, body []byte, from origin) {
+func (rt *Router) keepHouse(as *cluster.User, body []byte, from origin) (serial uint64) {
 	r := rt.begin(buffer.Borrow(opmsg.AppendMsg(nil, 0, 0, 0, body)), as, from)
+	serial = r.serial // r may be reused once it has been launched
 	rt.housekeeping.PushBack(&r.listed)
 	r.contain(func() { r.launch(nil) })
+	return serial
 }
 
 // launch starts a command that the proxy has made, on a connection that is lent already unless that is nil.

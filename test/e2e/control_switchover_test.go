@@ -40,6 +40,7 @@ func TestSwitchover(t *testing.T) {
 		{"ends its step-down at its timeout", switchoverTimesOut},
 		{"elects the member that is named, and keeps the old one down", switchoverChooses},
 		{"passes over a member that is locked", switchoverPassesOverALock},
+		{"leaves no command waiting for a member that is frozen", switchoverPassesOverASilence},
 		{"gives the role back to the old primary, and not to an excluded member", switchoverTakesBack},
 		{"and include notice a member that has just restarted", switchoverAfterARestart},
 		{"keeps an excluded member from winning that has just restarted", switchoverFreezesARestartedMember},
@@ -280,6 +281,18 @@ func switchoverPassesOverALock(t *testing.T, set failoverSet) {
 	must(t, secondaries[0].Admin(t.Context(), doc("fsync", 1, "lock", true))) // of two equals, a primary prefers the first
 	defer func() { must(t, secondaries[0].Admin(t.Context(), doc("fsyncUnlock", 1))) }()
 	mentions(t, s.do("switchover"), "is now "+secondaries[1].Address)
+}
+
+func switchoverPassesOverASilence(t *testing.T, set failoverSet) {
+	s := set.controlledProxy(t, set.URI())
+	secondaries := set.others(set.primary(t))
+	silent := secondaries[1] // of two equals, a primary prefers the first
+	s.dial().ok(everywhere(insertOf(doc()))...)
+	must(t, silent.Freeze())
+	defer func() { must(t, silent.Thaw()) }()
+	mentions(t, s.do("switchover", "--timeout", "1m"), "is now "+secondaries[0].Address)
+	s.awaitMetric(0, "pool_waiting_requests")
+	s.awaitMetric(0, "pool_connections", "state=busy")
 }
 
 func switchoverTakesBack(t *testing.T, set failoverSet) {
