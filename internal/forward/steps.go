@@ -32,9 +32,12 @@ type loan struct {
 	server     *sdam.Server
 }
 
-// handOn concludes a command that has succeeded on u. The next one goes there too, if it starts at once and the primary is the same.
+// handOn concludes a command that has succeeded on u. The next one goes there too, if it starts at once and its cluster has
+// no other primary. After a move, that is the only way left to the old cluster.
 func (s *scriptRun) handOn(child *request, u *upstream, conclude func()) {
-	if primary, known := child.router.view.Description.Primary(); !known || primary.ElectionID != child.server.ElectionID {
+	v := child.router.view
+	primary, known := v.Description.Primary()
+	if child.deployment.SameServers(v.Deployment) && (!known || primary.ElectionID != child.server.ElectionID) {
 		u.slot.Release()
 		conclude()
 		return

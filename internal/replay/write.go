@@ -108,7 +108,9 @@ func (w *Write) conclude(result script.Result, reply *command.Reply) script.Step
 		return script.Send("", w.ending("abortTransaction", concern...))
 	case changes == 0:
 		w.next = w.awaitConcern
-		return script.Send("", command.AbortTransaction(w.number, w.request.APIFields()))
+		step := script.Send("", command.AbortTransaction(w.number, w.request.APIFields()))
+		step.Commands[0].KeepsConnection = true
+		return step
 	case statements > 1 && changes != statements:
 		w.Plain = Unsuitable
 		return w.abort(end)

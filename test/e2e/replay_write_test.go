@@ -88,6 +88,28 @@ func TestAWrappedWriteDoesNotWaitForAMajorityThatCannotBeHad(t *testing.T) {
 	equal(t, "commits that waited for a majority", asked(), 1)
 }
 
+func TestAWrappedWriteEndsOnTheOldClusterAfterAMove(t *testing.T) {
+	t.Parallel()
+	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{Options: mongotest.Options{Relayed: true}, Members: make([]mongotest.Member, 1)})
+	server := set.Members()[0]
+	for name, changed := range map[string]int{"with a commit": 2, "with no change": 0} {
+		t.Run(name, func(t *testing.T) {
+			a := startProxy(t, proxyOptions{uri: set.URI() + longTimeouts, query: "&maxPoolSize=1", loops: 1, cluster: replayAll, admin: true})
+			c := a.dial()
+			c.ok(insertOf(numbered(2)...)...)
+			release := server.Relay.Delay()
+			defer release()
+			c.send("update", coll, "updates", bson.A{doc("q", doc("_id", doc("$lt", changed)), "u", doc("$inc", doc("v", 1)), "multi", true)})
+			a.awaitMetric(1, "pool_connections", "state=busy")
+			a.options.uri = standalone(t).URI()
+			a.reload()
+			release()
+			equal(t, "n", number(t, accepted(t, c.reply()), "n"), changed)
+			equal(t, "documents changed", a.direct(server).count("v", 1), changed)
+		})
+	}
+}
+
 func replayIndexBuild(t *testing.T, set failoverSet) {
 	needsServer(t, 5, 0)
 	a := startReplaying(t, set, 3)
