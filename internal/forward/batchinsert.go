@@ -81,14 +81,14 @@ const maxLostProbes = 4
 // probe waits for a primary and a connection as its insert would. Its bound counts only at the server.
 func (b *batch) probe(r *request) {
 	rt := r.router
-	searchUntil, limit := rt.loop.Now()+rt.view.HoldLimit(), earliest(merge.ProbeTime(r.merge.expiredProbes, b.probeTook), r.timeLeft())
+	searchUntil, limit := rt.loop.Now()+rt.view.HoldLimit(), earliest(merge.ProbeTime(r.merge.expiredProbes, b.probeShare(), b.probeTook), r.timeLeft())
 	b.probed = r
 	b.carry(merge.Probe(b.group.template, &r.merge.part, r.merge.index, b.number, limit), nil, nil, func(reply *command.Reply) {
 		b.unanswered = append(b.unanswered, b.history.Unanswered...)
 		lost := b.history.Last != route.Answered || merge.Killed(reply)
-		refused := !reply.OK && !b.history.Tried() && !merge.Blocked(reply)
+		refused := !reply.OK && !b.history.Tried()
 		switch {
-		case b.probeIsObsolete():
+		case b.probeIsObsolete() && !refused:
 		case refused || lost && b.lostProbes == maxLostProbes:
 			for other := range b.requests.All() { // the probe's search has been theirs
 				other.wait.searchUntil = searchUntil
@@ -108,6 +108,14 @@ func (b *batch) probe(r *request) {
 		}
 		b.sortOut()
 	})
+}
+
+// probeShare returns the time that leaves each insert two more turns before any has to end, or 0 if none has to.
+func (b *batch) probeShare() (least time.Duration) {
+	for r := range b.requests.All() {
+		least = earliest(least, r.timeLeft())
+	}
+	return least / time.Duration(2*b.requests.Len())
 }
 
 // probeIsObsolete reports whether the probe's insert has ended meanwhile, and so must not be sent. b may be nil.

@@ -8,6 +8,7 @@ import (
 	"github.com/mongoroute/mongoroute/internal/netio/wire"
 	"github.com/mongoroute/mongoroute/internal/protocol/command"
 	"github.com/mongoroute/mongoroute/internal/protocol/hello"
+	"github.com/mongoroute/mongoroute/internal/route"
 	"github.com/mongoroute/mongoroute/internal/session"
 	"github.com/mongoroute/mongoroute/opmsg"
 )
@@ -33,6 +34,7 @@ func (r *request) send(u *upstream) {
 		r.finish()
 	case r.origin.batch.probeIsObsolete():
 		u.slot.Release()
+		r.history.Record(route.NeverWritten) // or its batch would take this for a search that has failed
 		r.fail(command.Interrupted, "its insert has ended")
 	case r.mustLogInOn(u):
 		u.slot.Release()

@@ -21,9 +21,13 @@ const (
 )
 
 // ProbeTime returns the time limit of a probe. It doubles with each earlier one of the same insert that has run out of it, since that
-// may only be slow. lastTook is the time of the batch's last probe that has not, or 0.
-func ProbeTime(expired int, lastTook time.Duration) time.Duration {
-	return max(probeTime<<min(expired, maxDoublings), 2*lastTook)
+// may only be slow. It does not double beyond share, unless that is 0. lastTook is the time of the batch's last probe that has not run out, or 0.
+func ProbeTime(expired int, share, lastTook time.Duration) time.Duration {
+	doubled := probeTime << min(expired, maxDoublings)
+	if share != 0 {
+		doubled = min(doubled, share)
+	}
+	return max(probeTime, doubled, 2*lastTook)
 }
 
 func insertField(w *bsonwalk.Walker) field {

@@ -157,6 +157,29 @@ func TestAProbeThatWaitsIsNotSentOnceItsClientHasLeft(t *testing.T) {
 	equal(t, "documents", c.dial().count(), unblocked)
 }
 
+func TestABlockedBatchSearchesForAPrimaryOnlyOnce(t *testing.T) {
+	t.Parallel()
+	needsServer(t, 4, 4)
+	const unblocked = 6
+	set := failoverSet{mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{Members: make([]mongotest.Member, 1)})}
+	c := startCrowd(t, proxyOptions{uri: set.URI(), query: "&serverSelectionTimeoutMS=4000"})
+	direct := c.direct(set.Members()[0])
+	direct.ok("create", coll)
+	direct.ok(newTransaction().with(insertOf(numbered(crowdSize)[unblocked:]...)...)...)
+	c.send(func(i int) []any { return insertOf(doc("_id", i)) })
+	for _, client := range c.clients[:unblocked] {
+		accepted(t, client.reply())
+	}
+	before := c.scrape().sum("requests_held_total")
+	set.removePrimary(t)
+	c.awaitMetric(1, "held_requests")
+	for _, client := range c.clients[:crowdSize-1] { // and with them the one whose probe is held
+		must(t, client.conn.Close())
+	}
+	mentions(t, text(c.clients[crowdSize-1].reply(), "errmsg"), "could not reach")
+	equal(t, "inserts that were held after the probe", c.scrape().sum("requests_held_total")-before, 0)
+}
+
 func TestABatchWhoseReplyIsLostIsAppliedOnce(t *testing.T) {
 	t.Parallel()
 	needsServer(t, 4, 4)
