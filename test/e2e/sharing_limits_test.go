@@ -8,6 +8,8 @@ import (
 	"unicode"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/mongoroute/mongoroute/test/mongotest"
 )
 
 func TestAHugeReadPreferenceGetsAShortRefusalThatEndsItsTransaction(t *testing.T) {
@@ -31,9 +33,29 @@ func TestAHugeReadPreferenceGetsAShortRefusalThatEndsItsTransaction(t *testing.T
 	equal(t, "documents", c.count(), 1)
 }
 
+// flood sends commands that must be refused. They go a hundred at a time, since a round trip for each takes minutes on a busy machine.
+func (c *client) flood(count int, command func() []any) {
+	c.t.Helper()
+	ids := make([]int, 100)
+	for range count / len(ids) {
+		var messages []byte
+		for i := range ids {
+			messages = append(messages, c.msg(0, c.body(command()...))...)
+			ids[i] = c.lastID
+		}
+		c.write(messages)
+		for _, id := range ids {
+			refused(c.t, c.answerTo(id).body)
+		}
+	}
+}
+
 func TestAFloodOfRefusedStatementsLeavesOtherTransactionsAsTheyWere(t *testing.T) {
 	t.Parallel()
-	a := startProxy(t, proxyOptions{uri: replicaSet(t).URI()})
+	// Nothing may expire, however long the flood takes.
+	set := mongotest.Use(t, mongotest.StartReplicaSet, mongotest.ReplicaSetOptions{Members: make([]mongotest.Member, 1),
+		Options: mongotest.Options{Parameters: map[string]string{"transactionLifetimeLimitSeconds": "3600"}}})
+	a := startProxy(t, proxyOptions{uri: set.URI(), cluster: "pins: {transactionTimeout: 1h}"})
 	c, flooder := a.dial(), a.dial()
 	invalid := []any{"find", coll, "$readPreference", doc("mode", "none")}
 	c.ok(insertOf(doc("_id", 0))...)
@@ -42,15 +64,11 @@ func TestAFloodOfRefusedStatementsLeavesOtherTransactionsAsTheyWere(t *testing.T
 	refused(t, c.run(dead.with(invalid...)...))
 	c.ok(open.with(insertOf(doc("_id", 2))...)...)
 
-	for range 20_000 {
-		refused(t, flooder.run(newTransaction().with(invalid...)...))
-	}
+	flooder.flood(20_000, func() []any { return newTransaction().with(invalid...) })
 	c.on("admin").ok(open.with("commitTransaction", 1)...)
 
 	later := func() []any { return (&transaction{lsid: session(), begun: true}).with(invalid...) }
-	for range 10_000 {
-		refused(t, flooder.run(later()...))
-	}
+	flooder.flood(10_000, later)
 	flooder.send(later()...)
 	secureClosed(flooder)
 	a.awaitLog("remembers no more")
