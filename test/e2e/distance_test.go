@@ -58,7 +58,7 @@ func TestAFarServer(t *testing.T) {
 		a.wake(server)
 	})
 	t.Run("keeps the connection of a client that gives up", func(t *testing.T) {
-		a := start(t, "")
+		a := start(t, "&maxPoolSize=1") // or a client on another loop would open a second
 		impatient := a.dial()
 		impatient.send("find", coll)
 		await(t, "the read to leave", func() bool { return a.cluster().Members[0].Pool.Busy == 1 || impatient.hasReply() })
